@@ -1,0 +1,74 @@
+"""The exceptions and the warning that cudrv raises. All of them pickle."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False  # Importing `typing` would double the time of `import cudrv`.
+if TYPE_CHECKING:
+    from cudrv.code.verdict import Verdict
+
+
+class Error(Exception):
+    """The root of cudrv's own exceptions."""
+
+
+class DriverUnavailableError(Error):
+    """There is no driver or no device, the driver is too old, or this is a forked child."""
+
+
+class DriverError(Error):
+    """A driver call failed.
+
+    `code` is the `CUresult`, `name` its name in `cuda.h`, and `call` the function that gave it.
+    """
+
+    def __init__(self, message: str, code: int = 0, name: str = "", call: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.name = name
+        self.call = call
+
+
+class OutOfMemoryError(DriverError, MemoryError):
+    """The device, or the host's pinned memory, has no room for an allocation."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # MemoryError's own reduction would drop the attributes.
+        return type(self), self.args, self.__dict__
+
+
+class NoKernelImageError(DriverError):
+    """The code holds no image that this GPU and driver can run. `verdict` says why."""
+
+    verdict: Verdict | None = None
+
+
+class LaunchError(DriverError):
+    """This kernel or device cannot take the launch config."""
+
+
+class DeviceFaultError(DriverError):
+    """A kernel faulted. The context is lost and the process must restart."""
+
+
+class CompileError(Error):
+    """A compiler, assembler or linker refused the code. `log` is its whole output."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class InvalidCodeError(Error, ValueError):
+    """The input is not device code, is damaged, or is past a stated limit."""
+
+
+class SymbolNotFoundError(Error, LookupError):
+    """The code has no kernel or global of that name, or a C++ name matches several."""
+
+
+class ToolNotFoundError(Error):
+    """One of NVIDIA's tools is needed and is not installed. The message says what to install."""
+
+
+class OptionIgnoredWarning(UserWarning):
+    """The assembler overrode an option."""

@@ -1,0 +1,1 @@
+"""NVIDIA's compiler, assembler, linker and disassembler. Nothing here needs a GPU."""
