@@ -1,0 +1,1 @@
+"""The driver library: loading it, checked calls and the ownership of handles."""

@@ -1,0 +1,11 @@
+"""The driver's constants that only cudrv itself uses, named exactly as in `cuda.h`."""
+
+CUDA_SUCCESS = 0
+CUDA_ERROR_INVALID_VALUE = 1
+CUDA_ERROR_OUT_OF_MEMORY = 2
+CUDA_ERROR_NOT_INITIALIZED = 3
+CUDA_ERROR_NOT_READY = 600
+
+CU_STREAM_NON_BLOCKING = 1
+CU_STREAM_LEGACY = 1
+CU_STREAM_PER_THREAD = 2

@@ -1,0 +1,52 @@
+"""Builds the cffi declarations and, where there is a compiler, the C launcher.
+
+Without a compiler the install still succeeds and the Python launcher serves. Set
+CUDRV_REQUIRE_EXTENSION=1 to make a failed build an error.
+"""
+
+import os
+import shutil
+import sysconfig
+from glob import glob
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build import build
+from setuptools.command.build_ext import build_ext
+
+LIMITED_API = not sysconfig.get_config_var("Py_GIL_DISABLED")  # Free-threaded Python has none.
+
+
+class CleanBuild(build):
+    """Starts from nothing: whatever an earlier build left behind would be shipped."""
+
+    def run(self) -> None:
+        """Empty the staging folder, then build."""
+        shutil.rmtree(Path(self.build_lib, "cudrv"), ignore_errors=True)
+        super().run()
+
+
+class CleanBuildExt(build_ext):
+    """Always compiles, so that a failed build cannot pass off an old library as its own."""
+
+    def build_extension(self, ext: Extension) -> None:
+        """Remove the library of an earlier build, then build."""
+        Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
+        super().build_extension(ext)
+
+
+launcher = Extension(
+    "cudrv._launcher",
+    sources=sorted(glob("cudrv/launch/native/*.c")),
+    depends=sorted(glob("cudrv/launch/native/*.h")),
+    define_macros=[("Py_LIMITED_API", "0x030B0000")] if LIMITED_API else [],
+    py_limited_api=LIMITED_API,
+    optional=os.environ.get("CUDRV_REQUIRE_EXTENSION") != "1",
+)
+
+setup(
+    cffi_modules=["cdefs/build.py:make_builder"],
+    ext_modules=[launcher],
+    cmdclass={"build": CleanBuild, "build_ext": CleanBuildExt},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if LIMITED_API else {},
+)

@@ -1,0 +1,1 @@
+"""Tests that run in-process against the recording driver."""

@@ -1,0 +1,80 @@
+"""NVIDIA's programs and headers, from a toolkit or from NVIDIA's wheels.
+
+This looks for them by itself, not through cudrv, since they are the oracles of cudrv's tests.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.cache import built_once
+
+
+@functools.cache
+def _roots():
+    """Return the folders that may hold bin/ and include/: toolkits first, then wheels."""
+    roots = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+    if on_path := shutil.which("nvcc"):
+        roots.append(Path(on_path).resolve().parents[1])
+    roots.append(Path("/usr/local/cuda"))
+    for entry in sys.path:
+        roots += sorted(Path(entry, "nvidia").glob("cu[0-9]*"), reverse=True)
+    return roots
+
+
+def _find(relative):
+    return next((root / relative for root in _roots() if (root / relative).is_file()), None)
+
+
+def _missing(name):
+    return FileNotFoundError(f"{name} is in no CUDA toolkit or NVIDIA wheel. Run `make test`.")
+
+
+@functools.cache
+def tool(name):
+    """Return the path of nvcc, ptxas, cuobjdump, nvdisasm, fatbinary or nvlink."""
+    if path := _find(f"bin/{name}") or shutil.which(name):
+        return Path(path)
+    raise _missing(name)
+
+
+@functools.cache
+def include_dir(header="cuda.h"):
+    """Return the folder that holds `header`."""
+    if path := _find(f"include/{header}"):
+        return path.parent
+    raise _missing(header)
+
+
+def run(*command):
+    """Run a program and return its output. A failure shows what it printed."""
+    words = [str(word) for word in command]
+    result = subprocess.run(words, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+@functools.cache
+def _nvcc_version():
+    return run(tool("nvcc"), "--version")
+
+
+def nvcc(source_path, *flags, suffix):
+    """Compile a file with exactly these flags and return the path of the result. Do not edit it.
+
+    `nvcc(path, "-cubin", "-arch=sm_90", suffix=".cubin")`. The result is kept on disk, keyed by the
+    flags and the content of the source, of the headers beside it and of any flag that is a `Path`.
+    """
+    source = Path(source_path)
+    headers = sorted([*source.parent.glob("*.h"), *source.parent.glob("*.cuh")])
+    inputs = [flag if isinstance(flag, Path) and flag.is_file() else str(flag) for flag in flags]
+    libraries = f"-L{tool('nvcc').parents[1] / 'lib'}"  # The wheels have lib/; nvcc expects lib64/.
+    return built_once(
+        source.stem + suffix,
+        [_nvcc_version(), source.name, source, *headers, *inputs],
+        lambda output: run(tool("nvcc"), *flags, libraries, source, "-o", output),
+    )
