@@ -1,0 +1,82 @@
+"""One fat binary: the unit from which the driver chooses an image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from cudrv.code.blob import Blob, located
+from cudrv.code.image import Image
+from cudrv.code.params import Param
+from cudrv.errors import InvalidCodeError
+
+
+class Bundle:
+    """The images of one translation unit. A bare cubin or PTX file is a bundle of one image.
+
+    `origin` says where it is, for messages. `link_inputs` are the relocatable bundles that a
+    device link leaves in the same file: they never load, but their PTX knows the types.
+    """
+
+    def __init__(
+        self,
+        images: Sequence[Image],
+        origin: str,
+        container: Blob | None = None,
+        relocatable: bool | None = None,
+    ) -> None:
+        self.images = tuple(images)
+        self.origin = origin
+        self.is_fatbin = container is not None
+        self.link_inputs: Sequence[Bundle] = ()
+        self._container = container
+        self._relocatable = relocatable
+
+    def __repr__(self) -> str:
+        return f"<Bundle {self.origin}: {' '.join(image.arch for image in self.images)}>"
+
+    @cached_property
+    def relocatable(self) -> bool:
+        """Whether it was built with `-rdc` and has not been device-linked."""
+        if self._relocatable is not None:
+            return self._relocatable
+        cubin = self.newest_first[0]._cubin if self.images else None
+        return cubin is not None and cubin.relocatable
+
+    @cached_property
+    def newest_first(self) -> tuple[Image, ...]:
+        """The cubins from the newest architecture down, then the other images likewise."""
+        return tuple(sorted(self.images, key=lambda image: image._rank))
+
+    @cached_property
+    def kernel_names(self) -> tuple[str, ...]:
+        """The symbols in the newest image that has any: the others are seldom decompressed."""
+        return next(filter(None, (image._kernel_names for image in self.newest_first)), ())
+
+    def checked_bytes(self, selected: Image | None) -> bytes:
+        """What the driver may safely be given, when `selected` is the image that it will take.
+
+        The container and its entry headers were checked when they were read.
+        """
+        if selected is not None:
+            selected._check_for_loading()
+        if self._container is not None:
+            try:
+                return self._container.read_all()
+            except InvalidCodeError as error:
+                raise located(error, self.origin) from None
+        (image,) = self.images
+        if image is not selected:  # The driver reads a bare cubin before it can refuse it.
+            image._check_for_loading()
+        return image.data + b"\0" if image.kind == "ptx" else image.data
+
+    def ptx_params(self, symbol: str) -> tuple[Param, ...] | None:
+        """A kernel's parameters as any PTX here declares them, or None."""
+        for bundle in (self, *self.link_inputs):
+            for image in bundle.newest_first:
+                # PTX that cannot be read must not stop the machine code beside it from running.
+                with suppress(InvalidCodeError):
+                    if image.kind == "ptx" and (kernel := image._kernel(symbol)):
+                        return kernel.params
+        return None

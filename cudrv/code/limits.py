@@ -1,0 +1,46 @@
+"""The limits that bound the time and memory spent on any input. docs/device-code.md lists them."""
+
+from cudrv.errors import InvalidCodeError
+
+MAX_WHOLE_FILE_BYTES = 32 << 20  # Larger files stay on disk and are read on demand.
+MAX_IMAGE_BYTES = 1 << 30
+MAX_PARTS = 250_000  # Fat binaries, images and archive members of one file, together.
+MAX_SECTIONS = 1_000_000
+MAX_NAME_BYTES = 4096  # Of a member of an archive.
+FREE_EXPANSION_BYTES = 256 << 20
+MAX_EXPANSION_RATIO = 100
+
+
+class Budget:
+    """What one file may still claim, counted from its headers before any of it is unpacked."""
+
+    def __init__(self, file_size: int) -> None:
+        self._max_bytes = FREE_EXPANSION_BYTES + MAX_EXPANSION_RATIO * file_size
+        self._bytes = 0
+        self._parts = 0
+
+    def spend(self, unpacked_bytes: int = 0) -> None:
+        """Count one more part, which unpacks to that many bytes."""
+        self._parts += 1
+        self._bytes += unpacked_bytes
+        if self._parts > MAX_PARTS:
+            raise InvalidCodeError(
+                f"it has more than {MAX_PARTS:,} fat binaries, images and members, which is "
+                "cudrv's limit for one file; read its parts one at a time"
+            )
+        if self._bytes > self._max_bytes:
+            raise InvalidCodeError(
+                f"it claims to unpack to {self._bytes:,} bytes or more, past the limit of "
+                f"{self._max_bytes:,} ({FREE_EXPANSION_BYTES >> 20} MiB plus "
+                f"{MAX_EXPANSION_RATIO} times its size); if it is not damaged, build it without "
+                "compression"
+            )
+
+
+def require_image_size(size: int) -> None:
+    """Refuse an image that is too large to hold in memory."""
+    if size > MAX_IMAGE_BYTES:
+        raise InvalidCodeError(
+            f"an image of {size:,} bytes is past cudrv's limit of {MAX_IMAGE_BYTES >> 20} MiB; "
+            "if the file is not damaged, split its kernels over several source files"
+        )

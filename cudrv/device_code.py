@@ -1,0 +1,226 @@
+"""`DeviceCode`: compiled kernels in any form, read with no GPU, driver or toolkit."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import stat
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+
+from cudrv.code.arch import parse_arch, parse_cuda_version
+from cudrv.code.blob import Blob, located
+from cudrv.code.bundle import Bundle
+from cudrv.code.containers import open_file, read_code
+from cudrv.code.fatbin_writer import write_fatbin
+from cudrv.code.image import Image, ptx_image
+from cudrv.code.kernel import KernelInfo
+from cudrv.code.params import resolve_params
+from cudrv.code.text import printable
+from cudrv.errors import InvalidCodeError
+
+if TYPE_CHECKING:
+    from cudrv.code.verdict import Verdict
+    from cudrv.toolchain.options import OptionArgs
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | DeviceCode"
+
+
+class DeviceCode:
+    """PTX, a cubin, a fat binary, a host object, library or program, or a wheel.
+
+    `source` is a path, PTX text (a `str` with a line break), bytes or another `DeviceCode`.
+    The content decides the format. Damaged input raises `InvalidCodeError`, here or when the
+    damaged image is first read. It pickles by content, so it can be sent to another machine.
+    """
+
+    log: str
+    """What the compiler, assembler or linker said when it made this code, if cudrv ran one."""
+
+    def __init__(self, source: Source) -> None:
+        self.log = ""
+        self._signatures: Mapping[str, str] = {}
+        self._lowered: Mapping[str, str] = {}
+        if isinstance(source, DeviceCode):
+            self.__dict__.update(source.__dict__)
+        elif isinstance(source, str) and ("\n" in source or "\r" in source):
+            self._read_text(source)
+        elif isinstance(source, str | os.PathLike):
+            self._read_path(Path(os.fsdecode(source)))
+        else:
+            self._read(Blob.of(_snapshot(source)), "<bytes>")
+
+    def _read(self, content: Blob, name: str) -> None:
+        self._content = content
+        self._name = name
+        self._bundles: Sequence[Bundle] = tuple(read_code(content, name))
+
+    def _read_text(self, text: str) -> None:
+        self._name = "<PTX text>"
+        try:
+            image = ptx_image(text, self._name)
+        except InvalidCodeError as error:
+            raise located(error, self._name) from None
+        self._content = Blob.of(text.encode("utf-8", "replace"))
+        self._bundles = (Bundle([image], self._name),)
+
+    def _read_path(self, path: Path) -> None:
+        name = printable(str(path))
+        if path.suffix.lower() == ".cu":
+            raise InvalidCodeError(
+                f"{name} is CUDA C++ source, not device code; "
+                "compile it first with cudrv.compile(pathlib.Path(...), arch) or with nvcc"
+            )
+        if os.path.isdir(path):
+            raise InvalidCodeError(
+                f"{name} is a folder; give one file in it, or run `cudrv inspect` on the folder"
+            )
+        self._read(open_file(path, name), name)
+
+    @classmethod
+    def _from_parts(
+        cls,
+        parts: Sequence[bytes],
+        *,
+        name: str,
+        signatures: Mapping[str, str] = {},
+        lowered: Mapping[str, str] = {},
+        log: str = "",
+    ) -> DeviceCode:
+        """Join cubins and PTX into one bundle."""
+        data = parts[0] if len(parts) == 1 else _join(parts, name)
+        return _restore(Blob.of(bytes(data)), name, signatures, lowered, log)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._content, self._name, self._signatures, self._lowered, self.log)
+
+    def __repr__(self) -> str:
+        targets = sorted({(i.kind != "cubin", i._arch.sm, i.arch) for i in self.images})
+        count = f" in {len(self._bundles):,} fat binaries" if len(self._bundles) > 1 else ""
+        return f"<DeviceCode {self._name}: {', '.join(arch for *_, arch in targets)}{count}>"
+
+    @cached_property
+    def images(self) -> tuple[Image, ...]:
+        """Every image, in the order of the file. Listing them decompresses nothing."""
+        return tuple(image for bundle in self._bundles for image in bundle.images)
+
+    @cached_property
+    def kernels(self) -> tuple[KernelInfo, ...]:
+        """Each kernel once, sorted by symbol. This reads every image.
+
+        The figures are those of the newest cubin that has the kernel (its `arch` says which), or
+        of PTX where there is none. For another architecture's, use that image's `kernels`.
+        """
+        pairs = [(bundle, image) for bundle in self._bundles for image in bundle.images]
+        found: dict[str, KernelInfo] = {}
+        for bundle, image in sorted(pairs, key=lambda pair: pair[1]._rank):
+            if any(name not in found for name in image._kernel_names):
+                for kernel in image.kernels:
+                    if kernel.name not in found:
+                        found[kernel.name] = self._with_types(kernel, bundle)
+        return tuple(found[name] for name in sorted(found))
+
+    def _with_types(self, kernel: KernelInfo, bundle: Bundle) -> KernelInfo:
+        """Add what the PTX beside a kernel, and the compiler, know of its parameters."""
+        layout = [(param.offset, param.size) for param in kernel.params]
+        params = resolve_params(
+            kernel.name,
+            layout,
+            bundle.ptx_params(kernel.name),
+            compiled_signature=self._signatures.get(kernel.name),
+        )
+        return dataclasses.replace(kernel, params=params)
+
+    def check(self, arch: str | int | float | tuple[int, int], cuda: str | None = None) -> Verdict:
+        """Tell which image the driver would take from each fat binary, or why none runs.
+
+        `arch` is a GPU's architecture or name (`"sm_90"`, `"9.0"`, `"H100"`). `cuda` is the
+        driver's CUDA version (`"12.4"`); without it the driver is taken to be new enough.
+        """
+        from cudrv.code.verdict import judge  # Not needed to load, and slow to import.
+
+        version = None if cuda is None else parse_cuda_version(cuda)
+        return judge(self._bundles, parse_arch(arch), version)
+
+    def assemble(
+        self, arch: str | int | float | tuple[int, int], **options: Unpack[OptionArgs]
+    ) -> DeviceCode:
+        """Make a cubin for `arch` from the PTX, with the options of `load_module`.
+
+        The result keeps the PTX. This needs `ptxas`.
+        """
+        from cudrv.toolchain.assembling import assemble_bundles
+        from cudrv.toolchain.options import Options
+
+        groups, log = assemble_bundles(self._bundles, parse_arch(arch), Options.parse(**options))
+        data = b"".join(_join(parts, self._name) for parts in groups if parts)
+        return _restore(Blob.of(data), self._name, self._signatures, self._lowered, log)
+
+    def sass(
+        self, kernel: str | None = None, arch: str | int | float | tuple[int, int] | None = None
+    ) -> str:
+        """The disassembly of one kernel or of all. This needs `nvdisasm`, and `ptxas` for PTX."""
+        from cudrv.toolchain.sass import sass_of
+
+        symbol = None if kernel is None else self._lowered.get(kernel, kernel)
+        return sass_of(self._bundles, symbol, None if arch is None else parse_arch(arch))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the bytes that were read, or the fat binary that cudrv made, to a file.
+
+        The file is replaced in one step, so a failure leaves what was there. No format has room
+        for the C signatures and name expressions of `compile`: pickle the object to keep those.
+        """
+        _write_atomically(Path(os.path.realpath(path)), self._content.chunks())
+
+
+def _restore(
+    content: Blob, name: str, signatures: Mapping[str, str], lowered: Mapping[str, str], log: str
+) -> DeviceCode:
+    code = DeviceCode.__new__(DeviceCode)
+    code._read(content, name)
+    code._signatures, code._lowered, code.log = dict(signatures), dict(lowered), log
+    return code
+
+
+def _join(parts: Sequence[bytes], name: str) -> bytes:
+    bundles = [bundle for part in parts for bundle in read_code(Blob.of(part), name)]
+    return write_fatbin(image for bundle in bundles for image in bundle.images)
+
+
+def _snapshot(source: bytes | bytearray | memoryview) -> bytes:
+    if type(source) is bytes:
+        return source
+    try:
+        with memoryview(source) as view:
+            return view.tobytes()
+    except TypeError:
+        hint = "; pass what its read() returns" if hasattr(source, "read") else ""
+        raise TypeError(
+            "device code must be a path, PTX text, bytes or a DeviceCode, "
+            f"not {type(source).__name__}{hint}"
+        ) from None
+
+
+def _write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+    if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
+        with open(path, "wb") as file:
+            file.writelines(chunks)
+        return
+    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(FileNotFoundError):
+                os.chmod(temporary, stat.S_IMODE(path.stat().st_mode))
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
