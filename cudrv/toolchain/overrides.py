@@ -1,0 +1,84 @@
+"""Warning of the options that the assembler overrides, which it mostly does without a word."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from types import FrameType
+
+from cudrv.code.arch import Arch
+from cudrv.code.kernel import KernelInfo
+from cudrv.code.text import printable
+from cudrv.errors import OptionIgnoredWarning
+from cudrv.toolchain.options import Options, split_flags
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OVERRIDE = re.compile(
+    r"^(?:ptxas|nvrtc):? warning *: (.*(?:ignoring -|option.* ignored|will be ignored|"
+    r"redefinition for option|followed by).*)",
+    re.MULTILINE,
+)
+_OVERRIDE_FLAG = "override-directive-values"
+_OVERRIDE_ADVICE = f"Change the kernel, or add ptxas_options=['--{_OVERRIDE_FLAG}']"
+
+
+def warn(message: str, category: type[Warning] = OptionIgnoredWarning) -> None:
+    """Warn at the line that called cudrv, however deep in cudrv this is."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def some_names(names: Iterable[str]) -> str:
+    """The first few of some names, for a message."""
+    listed = [printable(name) for name in names]
+    return ", ".join(listed[:3]) + (f" and {len(listed) - 3} more" if len(listed) > 3 else "")
+
+
+def warn_of_logged(log: str) -> None:
+    """Pass on each override that a tool does report."""
+    for text in dict.fromkeys(_OVERRIDE.findall(log)):
+        warn(printable(text))
+
+
+def warn_of_foreseen(options: Options, arch: Arch, kernels: Iterable[KernelInfo]) -> frozenset[str]:
+    """Warn of what the options and the kernels' directives give away. Returns whom it covers."""
+    if options.debug and options.lineinfo:
+        warn("lineinfo=True is ignored: debug=True already records the lines")
+    cap = options.register_cap
+    if cap is None:
+        return frozenset()
+    kernels = list(kernels)
+    bounded = []
+    if not any(flag == _OVERRIDE_FLAG for flag, _, _ in split_flags(options.ptxas_options)):
+        bounded = [kernel.name for kernel in kernels if kernel.max_threads or kernel.required_block]
+    if bounded:
+        warn(
+            f"max_registers={cap} is ignored for {some_names(bounded)}: launch bounds "
+            f"(.maxntid or .reqntid) set the limit instead. {_OVERRIDE_ADVICE}"
+        )
+    minimum = 24 if arch.sm >= 70 else 16
+    if cap < minimum:
+        warn(f"max_registers={cap} is raised to {minimum}, the least that {arch.name} allows")
+        return frozenset(kernel.name for kernel in kernels)
+    return frozenset(bounded)
+
+
+def warn_of_excess(options: Options, registers: Mapping[str, int], covered: frozenset[str]) -> None:
+    """Warn of the kernels that came out above the cap, other than those `covered` already."""
+    cap = options.register_cap
+    over = [
+        f"{name} ({count} registers)"
+        for name, count in registers.items()
+        if cap is not None and count > cap and name not in covered
+    ]
+    if over:
+        warn(
+            f"max_registers={cap} does not hold for {some_names(over)}: the kernel sets its own "
+            f"limit (.maxnreg), or calls code that was built without the cap. {_OVERRIDE_ADVICE}"
+        )
