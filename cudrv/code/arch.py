@@ -9,6 +9,9 @@ from cudrv.code.gpu_names import sm_of_gpu
 
 Version = tuple[int, int]
 
+# Tegra and other embedded parts, which share machine code with no other architecture.
+_EMBEDDED = frozenset((32, 53, 62, 72, 87, 88, 101, 110))
+
 
 @dataclass(frozen=True, order=True)
 class Arch:
@@ -31,6 +34,11 @@ class Arch:
     def capability(self) -> str:
         """Its compute capability as PyTorch's build spells it, such as "9.0a"."""
         return f"{self.sm // 10}.{self.sm % 10}{self.suffix}"
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether its machine code runs on no other architecture."""
+        return self.suffix == "a" or self.sm in _EMBEDDED
 
     def __str__(self) -> str:
         return self.name

@@ -18,7 +18,11 @@ _ATTRIBUTE = re.compile(
 _BRACKET = re.compile(r"->|[<>()\[\]{}]")
 _CLOSER = {"<": ">", "(": ")", "[": "]", "{": "}"}
 # In masked text, where all that is inside brackets is "#". A name takes its scopes with it.
-_PART = r"(?:(?:[A-Za-z_$][\w$]*+|'\w++'|\{#*+\})(?:\s*+<#*+>)?(?:\(#*+\)(?: const)?(?=::)|(?<=')\(#*+\))?|\(#*+\)(?=::))"
+_PART = (
+    r"(?:(?:[A-Za-z_$][\w$]*+|'\w++'|\{#*+\})(?:\s*+<#*+>)?"  # A name, with template arguments.
+    r"(?:\(#*+\)(?: const)?(?=::)|(?<=')\(#*+\))?"  # A function as a scope, or a lambda.
+    r"|\(#*+\)(?=::))"  # The anonymous namespace.
+)
 _TOKEN = re.compile(rf"\s*+((?:::)?{_PART}(?:\s*+::\s*+{_PART})*+|\(#*+\)|\[#*+\]|&&|\S)")
 _IGNORED_WORDS = frozenset(
     (
