@@ -49,7 +49,8 @@ class Declaration(NamedTuple):
 
 def mask(text: str) -> str:
     """Replace all that is inside brackets with "#", so that a search sees only the top level."""
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for start, end in _outermost_brackets(text):
         pieces += text[done:start], "#" * (end - start)
         done = end

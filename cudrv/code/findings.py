@@ -8,7 +8,7 @@ from typing import Literal
 
 from cudrv.code.bundle import Bundle
 from cudrv.code.image import Image
-from cudrv.code.selection import Obstacle, Target, obstacle, select_image
+from cudrv.code.selection import Obstacle, Target, find_obstacle, select_image
 from cudrv.errors import InvalidCodeError
 
 MAX_BYTES_OPENED = 48 << 20  # For the names of the kernels that cannot run.
@@ -78,7 +78,7 @@ class Finding:
             return ()
         images = self.bundle.images
         ordered = sorted(images, key=lambda image: (image.kind, image._arch))
-        return tuple((i, why) for i in ordered if (why := obstacle(i, images, self.target)))
+        return tuple((i, why) for i in ordered if (why := find_obstacle(i, images, self.target)))
 
 
 def limit_opening(findings: Sequence[Finding]) -> None:

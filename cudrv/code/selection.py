@@ -58,14 +58,22 @@ def select_image(
     """
     target = Target(arch, cuda, force_ptx, disable_jit)
     best_first = sorted(images, key=_preference, reverse=True)
-    return next((image for image in best_first if not obstacle(image, images, target)), None)
+    return next((image for image in best_first if not find_obstacle(image, images, target)), None)
 
 
 def _preference(image: Image) -> tuple[bool, int, int]:
     return image.kind == "cubin", image._arch.sm, _SPECIFICITY[image._arch.suffix]
 
 
-def obstacle(image: Image, beside: Sequence[Image], target: Target) -> Obstacle | None:
+def obstacle(
+    image: Image, arch: Arch, cuda: Version | None, *, disable_jit: bool = False
+) -> str | None:
+    """Say why one image cannot run, in words that follow its name. `None` if it can."""
+    found = find_obstacle(image, (), Target(arch, cuda, disable_jit=disable_jit))
+    return found.reason if found else None
+
+
+def find_obstacle(image: Image, beside: Sequence[Image], target: Target) -> Obstacle | None:
     """Say why `image`, one of the images `beside`, cannot run. `None` if it can."""
     if image.kind == "ltoir":
         return Obstacle("unlinked", "is not loadable until it is linked")
