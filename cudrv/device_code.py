@@ -15,8 +15,9 @@ from cudrv.code.arch import parse_arch, parse_cuda_version
 from cudrv.code.blob import Blob, located
 from cudrv.code.bundle import Bundle
 from cudrv.code.containers import open_file, read_code
+from cudrv.code.elf import is_cubin
 from cudrv.code.fatbin_writer import write_fatbin
-from cudrv.code.image import Image, ptx_image
+from cudrv.code.image import Image, cubin_image, ptx_image
 from cudrv.code.kernel import KernelInfo
 from cudrv.code.params import resolve_params
 from cudrv.code.text import printable
@@ -91,7 +92,7 @@ class DeviceCode:
         log: str = "",
     ) -> DeviceCode:
         """Join cubins and PTX into one bundle."""
-        data = parts[0] if len(parts) == 1 else _join(parts, name)
+        data = parts[0] if len(parts) == 1 else write_fatbin(_image_of(p, name) for p in parts)
         return _restore(Blob.of(bytes(data)), name, signatures, lowered, log)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -156,7 +157,13 @@ class DeviceCode:
         from cudrv.toolchain.options import Options
 
         groups, log = assemble_bundles(self._bundles, parse_arch(arch), Options.parse(**options))
-        data = b"".join(_join(parts, self._name) for parts in groups if parts)
+        # The original images carry the ptxas flags that were recorded beside their PTX.
+        kept = {image.data: image for image in self.images if image.ptxas_options}
+        data = b"".join(
+            write_fatbin(kept.get(part) or _image_of(part, self._name) for part in parts)
+            for parts in groups
+            if parts
+        )
         return _restore(Blob.of(data), self._name, self._signatures, self._lowered, log)
 
     def sass(
@@ -186,9 +193,8 @@ def _restore(
     return code
 
 
-def _join(parts: Sequence[bytes], name: str) -> bytes:
-    bundles = [bundle for part in parts for bundle in read_code(Blob.of(part), name)]
-    return write_fatbin(image for bundle in bundles for image in bundle.images)
+def _image_of(part: bytes, name: str) -> Image:
+    return cubin_image(part, name) if is_cubin(part[:64]) else ptx_image(part, name)
 
 
 def _snapshot(source: bytes | bytearray | memoryview) -> bytes:

@@ -10,7 +10,7 @@ from cudrv.code.arch import Arch
 from cudrv.code.blob import CHUNK_BYTES, Blob, damaged, located
 from cudrv.code.bundle import Bundle
 from cudrv.code.image import Image
-from cudrv.code.limits import MAX_NAME_BYTES, Budget, require_image_size
+from cudrv.code.limits import Budget, require_image_size
 from cudrv.code.payload import Payload
 from cudrv.errors import InvalidCodeError
 
@@ -53,7 +53,8 @@ def read_fatbins(
     blob: Blob, origin: str, budget: Budget, relocatable: bool | None = None
 ) -> list[Bundle]:
     """Read fat binaries that lie end to end, with nothing but zeros between them."""
-    reader, bundles = _Reader(budget), []
+    reader = _Reader(budget)
+    bundles: list[Bundle] = []
     offset = _skip_zeros(blob, 0)
     while offset < blob.size:
         is_alone = not bundles and _skip_zeros(blob, _end_of(blob, offset)) >= blob.size
@@ -196,9 +197,11 @@ def _strings_end(entry: Entry, header: Blob) -> int:
 def _image(entry: Entry, header: Blob, payload: Payload, storage: int, origin: str) -> Image:
     if entry.sm > _MAX_SM:
         raise damaged(f"an image claims to be for sm_{entry.sm}")
-    flags, name = entry.flags, b""
-    if entry.name_offset and entry.name_size and entry.kind in _KINDS:
-        name = header.read(entry.name_offset, min(entry.name_size, MAX_NAME_BYTES), "a name")
+    flags, name, options = entry.flags, "", ""
+    if entry.name_offset and entry.kind in _KINDS:
+        name = _text(header, entry.name_offset, entry.name_size)
+    if entry.options_offset and entry.kind == PTX:
+        options = _text(header, *header.unpack(PAIR, entry.options_offset, "an entry's options"))
     return Image(
         kind=_KINDS.get(entry.kind, "unknown"),
         version=(entry.major, entry.minor),
@@ -206,8 +209,14 @@ def _image(entry: Entry, header: Blob, payload: Payload, storage: int, origin: s
         host=next((host for flag, host in _HOSTS.items() if flags & flag), None),
         is_64_bit=bool(flags & IS_64_BIT),
         debug=bool(flags & DEBUG),
-        identifier=name.decode("utf-8", "backslashreplace").strip("\0 ") or None,
+        identifier=name or None,
+        ptxas_options=options,
         _arch=Arch(entry.sm, next((s for s, flag in SUFFIX_FLAGS.items() if flags & flag), "")),
         _payload=payload,
         _origin=origin,
     )
+
+
+def _text(header: Blob, offset: int, size: int) -> str:
+    text = header.read(offset, size, "a string").partition(b"\0")[0]
+    return text.decode("utf-8", "backslashreplace").strip()

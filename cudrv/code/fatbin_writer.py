@@ -22,9 +22,9 @@ def _entry(image: Image) -> bytes:
     flags = fatbin.IS_64_BIT | fatbin.LINUX | fatbin.SUFFIX_FLAGS.get(image._arch.suffix, 0)
     cubin = image._cubin
     if cubin is None:
-        options, content = _options(b""), _padded(image.data + b"\0")
+        options, content = _options(image.ptxas_options.encode()), _padded(image.data + b"\0")
     elif image._arch.sm >= 100 and cubin.compatibility:
-        options, content = _options(cubin.compatibility), _padded(image.data)
+        options, content = _options(cubin.compatibility, lead=b"\0"), _padded(image.data)
         flags |= _HAS_COMPATIBILITY
     else:
         options, content = b"", _padded(image.data)
@@ -46,9 +46,9 @@ def _entry(image: Image) -> bytes:
     return ENTRY.pack(*entry) + options + content
 
 
-def _options(text: bytes) -> bytes:
-    # fatbinary puts the NUL of the entry's empty name first, without counting it in the offset.
-    return _padded(PAIR.pack(ENTRY.size + PAIR.size, len(text)) + b"\0" + text + b"\0")
+def _options(text: bytes, lead: bytes = b"") -> bytes:
+    # fatbinary puts a zero before a cubin's records, and leaves it out of their length.
+    return _padded(PAIR.pack(ENTRY.size + PAIR.size, len(text)) + lead + text + b"\0")
 
 
 def _padded(data: bytes) -> bytes:

@@ -40,6 +40,8 @@ class Image:
     """Whether its fat binary marks it as built with `-G`."""
     identifier: str | None = None
     """The source file's name, which `-G` and `-lineinfo` record."""
+    ptxas_options: str = ""
+    """The flags that a fat binary records beside PTX, for the driver to compile it with."""
     _arch: Arch
     _payload: Payload
     _origin: str
@@ -73,7 +75,7 @@ class Image:
     @cached_property
     def kernels(self) -> tuple[KernelInfo, ...]:
         """Its kernels, sorted by symbol. Empty unless it is a cubin or PTX."""
-        kernels = self._ask(lambda reader: reader.kernels, ())
+        kernels: tuple[KernelInfo, ...] = self._ask(lambda reader: reader.kernels, ())
         return tuple(sorted(kernels, key=lambda kernel: kernel.name))
 
     @property

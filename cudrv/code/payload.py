@@ -58,7 +58,7 @@ def _wrong_size(size: int) -> InvalidCodeError:
 
 
 def _unpack_lz4(block: bytes, size: int) -> bytes:
-    import lz4.block
+    import lz4.block  # type: ignore[import-untyped]
 
     if size > _MAX_LZ4_RATIO * len(block):
         raise _wrong_size(size)
