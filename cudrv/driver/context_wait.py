@@ -1,0 +1,69 @@
+"""Waiting for all the work in a context, other libraries' too."""
+
+from __future__ import annotations
+
+import threading
+
+from cudrv.driver.calls import cu
+from cudrv.driver.context_state import ContextState
+from cudrv.driver.hazards import recordings
+from cudrv.driver.library import has_export
+from cudrv.driver.stream_state import Fence, Mark, StreamState
+from cudrv.driver.waiting import on_main_thread, wait_for_event
+
+
+def live_streams(context: ContextState) -> list[StreamState]:
+    """The context's streams that cudrv keeps track of."""
+    streams = (reference() for reference in context.streams.valuerefs())
+    return [stream for stream in streams if stream is not None]
+
+
+def has_capture(context: ContextState) -> bool:
+    """Whether cudrv is capturing one of the context's streams."""
+    return any(recording.origin.context is context for recording in list(recordings))
+
+
+def _wait_on_helper_thread(context: ContextState) -> None:
+    """Before CUDA 12.5 a context cannot be polled, but a thread's end can be awaited."""
+    failures: list[Exception] = []
+
+    def wait() -> None:
+        try:
+            with context.current():
+                cu.cuCtxSynchronize()
+        except Exception as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=wait, name="cudrv-wait", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # The interpreter is shutting down.
+        wait()
+    else:
+        thread.join()
+    if failures:
+        raise failures.pop()
+
+
+def wait_for_context(context: ContextState) -> None:
+    """Wait until all the work queued so far in the context has finished."""
+    if has_capture(context):
+        raise ValueError(
+            "Cannot wait for the whole context while one of its streams is being captured: that "
+            "would end the capture. Do it before or after, or synchronize one other stream."
+        )
+    with context.current():
+        marks = []
+        for stream in live_streams(context):
+            marks.append(stream.mark)
+            stream.mark = Mark()
+        if not on_main_thread():
+            cu.cuCtxSynchronize()
+        elif has_export("cuCtxRecordEvent"):
+            fence = Fence(context)
+            cu.cuCtxRecordEvent(context.place.handle, fence.event)
+            wait_for_event(fence.event)
+        else:
+            _wait_on_helper_thread(context)
+    for mark in marks:
+        mark.done = True

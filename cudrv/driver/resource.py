@@ -1,0 +1,102 @@
+"""The bases of the public objects that own something in the driver."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
+
+from cudrv.driver.handle import Handle
+
+
+class ProcessBound:
+    """An object that means nothing in another process, and says what to send there instead."""
+
+    __slots__ = ()
+    _send_instead: ClassVar[str] = "Make a new one in the other process."
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"cudrv.{type(self).__name__} belongs to this process, so it cannot be pickled or "
+            f"copied. {self._send_instead}"
+        )
+
+
+class Closable(ProcessBound):
+    """An object with `close()`, which also works in `with`."""
+
+    __slots__ = ()
+
+    def close(self) -> None:
+        """Let go of the resource."""
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _closed_error(self) -> ValueError:
+        return ValueError(f"This {type(self).__name__} is closed. Make a new one.")
+
+
+class _HasHandle(Protocol):
+    handle: Handle
+
+
+State = TypeVar("State", bound=_HasHandle)
+
+
+class Resource(Closable, Generic[State]):
+    """A public object over a state, which its dependants share and keep alive."""
+
+    __slots__ = ("__weakref__", "_state")
+
+    def __init__(self, state: State) -> None:
+        self._state: State | None = state
+
+    def close(self) -> None:
+        """Let go of the resource. It is released once nothing else needs it.
+
+        Closing twice is harmless, and any other use afterwards raises `ValueError`.
+        """
+        self._state = None
+
+    @property
+    def handle(self) -> int:
+        """The driver's handle, for other libraries. It is valid while this object is open."""
+        return self._live().handle.value or 0
+
+    def _live(self) -> State:
+        state = self._state
+        if state is None or state.handle.value is None:
+            raise self._closed_error()
+        return state
+
+    def _describe(self, state: State) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        state = self._state
+        closed = state is None or state.handle.value is None
+        description = "(closed)" if state is None or closed else self._describe(state)
+        return f"<{type(self).__name__} {description}>"
+
+
+def integer(value: Any, what: str, low: int = 0, high: int = 2**31 - 1) -> int:
+    """`value` as an `int` from `low` to `high`, or an error that names `what`."""
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{what} must be an integer, not {value!r}.") from None
+    if not low <= number <= high:
+        raise ValueError(f"{what} must be from {low:,} to {high:,}, not {number:,}.")
+    return number
+
+
+def expect(value: object, kind: type, what: str) -> None:
+    """Raise `TypeError` unless `value` is a `kind`."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{what} must be a cudrv.{kind.__name__}, not {type(value).__name__}.")

@@ -1,0 +1,91 @@
+"""What can be asked of this machine without making a context."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from typing import Literal
+
+from cudrv._ffi import ffi
+from cudrv.code.arch import Arch
+from cudrv.driver.calls import cu, device_attribute, fetch, installed_version, start_driver
+from cudrv.driver.context_state import checked_ordinal
+from cudrv.driver.library import driver_path
+from cudrv.enums import DeviceAttribute
+from cudrv.errors import DriverUnavailableError, Error
+
+__all__ = ["describe_devices", "driver_path", "local_target"]
+
+
+def is_available() -> bool:
+    """Whether this process can use a GPU. It never raises; `Context()` says why not."""
+    try:
+        return device_count() > 0
+    except Error:
+        return False
+
+
+def device_count() -> int:
+    """The number of GPUs that this process sees: 0 without a usable driver."""
+    try:
+        start_driver()
+    except DriverUnavailableError:
+        return 0
+    return fetch("int *", cu.cuDeviceGetCount)
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA release that the driver supports, such as `(13, 0)`."""
+    return installed_version()
+
+
+def launcher() -> Literal["c", "python"]:
+    """Which launcher kernels get: `"c"`, or `"python"` without the extension or on request."""
+    wanted = os.environ.get("CUDRV_LAUNCHER", "").strip().lower()
+    if wanted not in ("", "c", "python"):
+        raise ValueError(f"CUDRV_LAUNCHER is {wanted!r}. Set it to python, or unset it.")
+    return "c" if wanted != "python" and _has_extension() else "python"
+
+
+@functools.cache
+def _has_extension() -> bool:
+    try:
+        importlib.import_module("cudrv._launcher")
+    except ImportError:
+        return False
+    return True
+
+
+def device_name(ordinal: int) -> str:
+    """A device's product name."""
+    name = ffi.new("char[]", 256)
+    cu.cuDeviceGetName(name, len(name), ordinal)
+    return str(ffi.string(name).decode(errors="replace"))
+
+
+def device_memory(ordinal: int) -> int:
+    """A device's memory, in bytes."""
+    return fetch("size_t *", cu.cuDeviceTotalMem_v2, ordinal)
+
+
+def local_target(ordinal: int = 0) -> tuple[Arch, tuple[int, int]]:
+    """A device's architecture and the driver's CUDA version."""
+    ordinal = checked_ordinal(ordinal)
+    major = device_attribute(ordinal, DeviceAttribute.COMPUTE_CAPABILITY_MAJOR)
+    minor = device_attribute(ordinal, DeviceAttribute.COMPUTE_CAPABILITY_MINOR)
+    return Arch(10 * major + minor, ""), start_driver()
+
+
+def describe_devices() -> list[dict[str, int | str]]:
+    """Each device's ordinal, name, architecture and memory. It raises without a usable driver."""
+    start_driver()
+    return [
+        {
+            "ordinal": ordinal,
+            "name": device_name(ordinal),
+            "arch": local_target(ordinal)[0].name,
+            "total_mem": device_memory(ordinal),
+        }
+        for ordinal in range(device_count())
+    ]
