@@ -9,16 +9,19 @@ from functools import cache, lru_cache
 MAX_SYMBOL_LENGTH = 1 << 14
 MAX_DEMANGLED_LENGTH = 1 << 17
 _MAX_TRIAL_LENGTH = 1 << 24
+_MAX_UNPRINTED = 8
+_BLANK = "@"
 _LETTERS_PER_CODE = 36  # The longest expansion of a two-letter code is under 72 letters.
 
-_BACK_REFERENCE = re.compile(r"S[0-9A-Z]{0,3}_|T[0-9]{0,4}_")
+# From the last S that could start one, since an identifier before it may end in capitals.
+_BACK_REFERENCE = re.compile(r"S[0-9A-RT-Z]*+S?_|T[0-9]*+_")
 _PACK_EXPANSION = re.compile(r"D[pTt]|X")  # An expansion, or an expression that may hold one.
 
 
 @lru_cache(maxsize=4096)
 def demangle(symbol: str) -> str:
     """Return the C++ name of `symbol`, or `symbol` itself if it has none that can be read."""
-    if not symbol.startswith("_Z") or len(symbol) > MAX_SYMBOL_LENGTH:
+    if not symbol.startswith("_Z") or len(symbol) > MAX_SYMBOL_LENGTH or _BLANK in symbol:
         return symbol
     text = _try_demangle(symbol) if _expands_safely(symbol) else None
     return text if text and len(text) <= MAX_DEMANGLED_LENGTH else symbol
@@ -32,26 +35,32 @@ def _expands_safely(symbol: str) -> bool:
     """
     starts = [match.start() for match in _BACK_REFERENCE.finditer(symbol)]
     expansion = _PACK_EXPANSION.search(symbol) if "J" in symbol else None
-    bound, longest_pack, measured = _LETTERS_PER_CODE * len(symbol), len(symbol), -1
-    for start in starts:
-        while True:
-            growth = longest_pack + 1 if expansion and start > expansion.start() else 2
-            if bound * growth <= _MAX_TRIAL_LENGTH:
-                break
-            if measured == start:
-                return False
-            trial = _try_demangle(symbol[:start] + _BACK_REFERENCE.sub(_blank, symbol[start:]))
+    if not starts or (
+        not expansion and _LETTERS_PER_CODE * len(symbol) << len(starts) <= _MAX_TRIAL_LENGTH
+    ):
+        return True
+    blanked = _BACK_REFERENCE.sub(_blank, symbol)
+    bound, longest_pack = _MAX_TRIAL_LENGTH, 1
+    for index, start in enumerate(starts):
+        in_pack = bool(expansion and start > expansion.start())
+        if bound * (longest_pack + 1 if in_pack else 2) > _MAX_TRIAL_LENGTH:
+            trial = _try_demangle(symbol[:start] + blanked[start:])
             if trial is None or len(trial) > MAX_DEMANGLED_LENGTH:
                 return False
-            bound, longest_pack, measured = len(trial), trial.count(",") + 1, start
-        bound *= growth
+            # Growth in a part that is not printed cannot be measured.
+            if len(starts) - index - trial.count(_BLANK) > _MAX_UNPRINTED:
+                return False
+            bound, longest_pack = len(trial), trial.count(",") + 1
+        bound *= longest_pack + 1 if in_pack else 2
+        if bound > _MAX_TRIAL_LENGTH:
+            return False
     return True
 
 
 def _blank(reference: re.Match[str]) -> str:
     """Return a plain name of the same length, which is harmless inside an identifier too."""
     letters = len(reference[0]) - 1
-    return f"{letters}{'x' * letters}"
+    return f"{min(letters, 9)}{_BLANK:x<{letters}}"
 
 
 def _try_demangle(symbol: str) -> str | None:

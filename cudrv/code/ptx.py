@@ -19,12 +19,11 @@ _NAME = r"[A-Za-z_$%][\w$]*+"
 _NUMBER = r"(?:0[xX][0-9a-fA-F]{1,16}|[0-9]{1,18})U?"
 _HEADER = re.compile(
     rf"{GAP}\.version{GAP}([0-9]{{1,3}})\.([0-9]{{1,3}})\b"
-    rf"(?:{GAP}\.target{GAP}(?:(?!sm_|compute_)\w++{GAP},{GAP})*+"
-    r"(?:sm|compute)_([1-9][0-9]{1,2}[af]?)\b)?"
+    rf"(?:{GAP}\.target{GAP}(?:sm|compute)_([1-9][0-9]{{1,2}}[af]?)\b)?"
 )
 _ENTRY = re.compile(
     rf"\.entry\s++(?P<name>{_NAME})\s*+(?:\((?P<params>[^(){{}};]*+)\))?"
-    r"(?P<directives>(?:[^{};.]++|\.pragma[^{};]*+;|\.(?!entry\b))*+)(?P<end>[{;]?)"
+    r"(?P<directives>(?:[^{};.]++|\.pragma[^{};.]*+;|\.(?!entry\b))*+)(?P<end>[{;]?)"
 )
 _PARAM = re.compile(
     rf"\s*+\.param\s*+(?:\.align\s++(?P<align>{_NUMBER})\s*+)?(?P<type>\.\w++)\s*+"
@@ -137,10 +136,10 @@ class Ptx:
 
     @cached_property
     def _entries(self) -> dict[str, re.Match[str]]:
-        entries = {}
+        entries: dict[str, re.Match[str]] = {}
         for entry in _ENTRY.finditer(self._code):
             if entry["end"] == "{":
-                entries[entry["name"]] = entry
+                entries.setdefault(entry["name"], entry)
             elif not entry["end"]:  # ";" ends a declaration of a kernel that is defined elsewhere.
                 raise _damaged(entry, "has no body; the file may be cut short")
         return entries
