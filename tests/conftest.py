@@ -1,9 +1,36 @@
-"""Settings for all tests."""
+"""Settings and fixtures for all tests.
 
+A process loads one driver for good. On a machine with no GPU that is the recording driver, and
+tests/gpu is skipped. With a GPU it is the real one, and the tests that take the `driver` fixture
+are skipped unless `--driver=recording` is given. `make test` runs pytest once each way.
+"""
+
+import gc
+import importlib
 import os
+import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+import cudrv
+from tests.support.recording import RecordingDriver
+from tests.support.recording_build import recording_library
+from tests.support.scripts import REAL_DRIVER
+
+GPU_TESTS = Path(__file__).parent / "gpu"
+HAS_GPU = pytest.StashKey[bool]()
+
+# Not through cudrv, where a fault would skip the very tests that show it; and in a child, so that
+# this process has no driver yet.
+GPU_PROBE = """
+import ctypes, sys
+cuda = ctypes.CDLL(sys.argv[1])
+sys.exit("it is the recording driver" if hasattr(cuda, "rec_reset") else cuda.cuInit(0) != 0)
+"""
 
 settings.register_profile(
     "seeded",
@@ -15,7 +42,135 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu",
+        action="store_true",
+        help="fail, do not skip, in tests/gpu, and refuse the recording driver",
+    )
+    parser.addoption(
+        "--driver",
+        choices=["auto", "recording"],
+        default="auto",
+        help="the driver of the test process; auto is the real one where there is a GPU",
+    )
+
+
+def _probe_gpu():
+    library = REAL_DRIVER or "libcuda.so.1"
+    probe = subprocess.run([sys.executable, "-ISc", GPU_PROBE, library], capture_output=True)
+    return probe.returncode == 0, probe.stderr.decode(errors="replace").strip().split("\n")[-1]
+
+
+def _choose_driver(config):
+    """Return whether the real driver serves this run."""
+    if hasattr(config, "workerinput"):
+        return config.workerinput["has_gpu"]
+    required = config.getoption("--require-gpu")
+    if config.getoption("--driver") == "recording":
+        if required:
+            raise pytest.UsageError("--require-gpu refuses the recording driver")
+        return False
+    found, reason = _probe_gpu()
+    if required and not found:
+        raise pytest.UsageError(f"--require-gpu found no real GPU: {reason or 'cuInit failed'}")
+    return found
+
+
 def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="cudrv-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ["CUDRV_CACHE_DIR"] = cache.name
+    config.stash[HAS_GPU] = _choose_driver(config)
+    if not config.stash[HAS_GPU]:
+        os.environ["CUDRV_LIBCUDA"] = str(recording_library())
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["has_gpu"] = node.config.stash[HAS_GPU]
+
+
+def pytest_report_header(config):
+    return f"driver: {'real' if config.stash[HAS_GPU] else 'recording'}"
+
+
+def _needs_gpu(node):
+    return node.path.is_relative_to(GPU_TESTS)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(config, items):
+    for item in filter(_needs_gpu, items):
+        item.add_marker(pytest.mark.gpu)
+        if not config.stash[HAS_GPU]:
+            item.add_marker(pytest.mark.skip(reason="needs a real GPU and its driver"))
+
+
+def _fail_if_skipped(node, report):
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if skipped and _needs_gpu(node) and node.config.getoption("--require-gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"--require-gpu allows no skip. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped(item, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped(collector, (yield))
+
+
+@pytest.fixture(scope="session")
+def recording_driver(request):
+    """The recording driver of this process, for fixtures that outlast a test."""
+    if request.config.stash[HAS_GPU]:
+        pytest.skip("this process has the real driver; run again with --driver=recording")
+    return RecordingDriver(recording_library())
+
+
+@pytest.fixture
+def driver(recording_driver):
+    """The recording driver, with empty logs. A violation fails the test."""
+    gc.collect()  # What earlier tests dropped must not show in this one's log.
+    recording_driver.clear()
+    yield recording_driver
+    recording_driver.cancel_failures()
+    recording_driver.release_holds()
+    recording_driver.drain()
+    gc.collect()  # Releasing what the test dropped may be a violation too.
+    violations = recording_driver.take_violations()
+    recording_driver.reset()
+    if violations:
+        pytest.fail("\n".join(["the recording driver was misused:", *violations]), pytrace=False)
+
+
+@pytest.fixture
+def ctx(request):
+    """Device 0's primary context: a GPU's under tests/gpu, elsewhere the recording driver's."""
+    if not _needs_gpu(request.node):
+        request.getfixturevalue("driver")
+    return cudrv.Context(0)
+
+
+@pytest.fixture(params=["c", "python"])
+def launcher(request, monkeypatch):
+    """Each launcher in turn, for the functions that the test loads and the scripts that it runs."""
+    if request.param == "c":
+        try:
+            importlib.import_module("cudrv._launcher")
+        except ImportError as error:
+            hint = "run `python setup.py build_ext --inplace`"
+            pytest.fail(f"the C launcher is not built ({error}); {hint}", pytrace=False)
+    monkeypatch.setenv("CUDRV_LAUNCHER", request.param)
+    return request.param
+
+
+def pytest_collection_finish():
+    # Keeps the collection after each test of the recording driver to a millisecond or so.
+    gc.collect()
+    gc.freeze()

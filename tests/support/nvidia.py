@@ -10,19 +10,21 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.cache import built_once
+from tests.support.cache import ROOT, built_once
 
 
 @functools.cache
 def _roots():
-    """Return the folders that may hold bin/ and include/: toolkits first, then wheels."""
-    roots = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+    """Return the folders that may hold bin/ and include/.
+
+    The wheels that `make test` pins come first, then toolkits, then any other wheels.
+    """
+    wheels = [root for entry in sys.path for root in Path(entry, "nvidia").glob("cu[0-9]*")]
+    roots = [root for root in wheels if root.is_relative_to(ROOT)]
+    roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
     if on_path := shutil.which("nvcc"):
         roots.append(Path(on_path).resolve().parents[1])
-    roots.append(Path("/usr/local/cuda"))
-    for entry in sys.path:
-        roots += sorted(Path(entry, "nvidia").glob("cu[0-9]*"), reverse=True)
-    return roots
+    return [*roots, Path("/usr/local/cuda"), *wheels]
 
 
 def _find(relative):

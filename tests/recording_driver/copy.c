@@ -1,0 +1,98 @@
+/* Copies and fills. They move real bytes, within the bounds of one allocation. */
+#include "recording.h"
+
+enum { DESTINATION, SOURCE };
+
+static CUresult device_side(Work *work, int side, uintptr_t address) {
+    Object *memory = work->uses[side] = memory_at(address);
+    if (!memory || work->size > memory->address + memory->size - address)
+        return violation(CUDA_ERROR_INVALID_VALUE, "%zu bytes at %#lx are outside any allocation",
+                         work->size, address);
+    work->offsets[side] = address - memory->address;
+    return CUDA_SUCCESS;
+}
+
+static CUresult host_side(Work *work, int side, const void *pointer) {
+    Object *memory = memory_at(pointer);
+    if (!pointer || (memory && memory->address != (uintptr_t)memory->data))
+        return violation(CUDA_ERROR_INVALID_VALUE, "%p is no host address", pointer);
+    /* The real driver too refuses a range that starts in pinned memory and leaves it. */
+    if (memory) return device_side(work, side, pointer);
+    work->host = (unsigned char *)pointer;
+    return CUDA_SUCCESS;
+}
+
+static CUresult copy_on_device(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) {
+    WORK_STREAM(stream, handle);
+    if (!size) return CUDA_SUCCESS;
+    Work work = {.type = COPY, .size = size};
+    TRY(device_side(&work, DESTINATION, to));
+    TRY(device_side(&work, SOURCE, from));
+    return submit(stream, work);
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount, CUstream hStream) {
+    ENTER(IN_CONTEXT, dstDevice, srcHost, ByteCount, hStream);
+    WORK_STREAM(stream, hStream);
+    if (!ByteCount) return CUDA_SUCCESS;
+    Work work = {.type = COPY, .size = ByteCount};
+    TRY(device_side(&work, DESTINATION, dstDevice));
+    TRY(host_side(&work, SOURCE, srcHost));
+    return submit(stream, work);
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream) {
+    ENTER(IN_CONTEXT, dstHost, srcDevice, ByteCount, hStream);
+    WORK_STREAM(stream, hStream);
+    if (!ByteCount) return CUDA_SUCCESS;
+    Work work = {.type = COPY, .size = ByteCount};
+    TRY(host_side(&work, DESTINATION, dstHost));
+    TRY(device_side(&work, SOURCE, srcDevice));
+    return submit(stream, work);
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream) {
+    ENTER(IN_CONTEXT, dstDevice, srcDevice, ByteCount, hStream);
+    return copy_on_device(dstDevice, srcDevice, ByteCount, hStream);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr dstDevice, CUcontext dstContext, CUdeviceptr srcDevice,
+                           CUcontext srcContext, size_t ByteCount, CUstream hStream) {
+    ENTER(IN_CONTEXT, dstDevice, dstContext, srcDevice, srcContext, ByteCount, hStream);
+    FIND(to, CONTEXT, dstContext);
+    FIND(from, CONTEXT, srcContext);
+    Object *destination = memory_at(dstDevice), *source = memory_at(srcDevice);
+    if ((destination && destination->device != to->device) || (source && source->device != from->device))
+        return violation(CUDA_ERROR_INVALID_VALUE, "the memory is not on its context's device");
+    return copy_on_device(dstDevice, srcDevice, ByteCount, hStream);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream) {
+    ENTER(IN_CONTEXT, dstDevice, uc, N, hStream);
+    WORK_STREAM(stream, hStream);
+    if (!N) return CUDA_SUCCESS;
+    Work work = {.type = FILL, .size = N, .fill = uc};
+    TRY(device_side(&work, DESTINATION, dstDevice));
+    return submit(stream, work);
+}
+
+CUresult cuMemPrefetchAsync(CUdeviceptr devPtr, size_t count, CUdevice dstDevice, CUstream hStream) {
+    ENTER(IN_CONTEXT, devPtr, count, dstDevice, hStream);
+    WORK_STREAM(stream, hStream);
+    if (dstDevice != CU_DEVICE_CPU) TRY(check_device(dstDevice));
+    Work work = {.type = NOTHING, .size = count};
+    REQUIRE(count);
+    TRY(device_side(&work, DESTINATION, devPtr));
+    REQUIRE(work.uses[DESTINATION]->kind == MANAGED_MEMORY);
+    return submit(stream, work);
+}
+
+/* Reads or writes device memory at once, as a kernel might have. */
+CONTROL bool rec_access(uintptr_t address, void *buffer, size_t size, bool write) {
+    LOCKED;
+    Object *memory = memory_at(address);
+    if (!memory || size > memory->address + memory->size - address) return false;
+    unsigned char *bytes = memory->data + (address - memory->address);
+    memcpy(write ? bytes : buffer, write ? buffer : bytes, size);
+    return true;
+}

@@ -1,0 +1,111 @@
+/* Captured graphs. A replay submits the nodes in the order in which they were captured. */
+#include "recording.h"
+
+static CUresult find_ended(CUgraph handle, Object **graph) {
+    TRY(find(GRAPH, handle, graph));
+    return (*graph)->origin ? violation(CUDA_ERROR_ILLEGAL_STATE, "its capture is still open") : CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph hGraph) {
+    ENTER(0, hGraph);
+    Object *graph;
+    TRY(find_ended(hGraph, &graph));
+    destroy(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph, unsigned long long flags) {
+    ENTER(IN_CONTEXT, hGraph, flags);
+    Object *graph;
+    TRY(find_ended(hGraph, &graph));
+    TRY(check_current(graph));
+    Object *exec = create(GRAPH_EXEC, graph->context);
+    for (size_t i = 0; i < graph->node_count; i++)
+        add_node(exec, *graph->nodes[i]->work)->source = graph->nodes[i];
+    *phGraphExec = exec->handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec hGraphExec) {
+    ENTER(FAULTS, hGraphExec);
+    FIND(exec, GRAPH_EXEC, hGraphExec);
+    destroy(exec);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
+    ENTER(IN_CONTEXT, hGraphExec, hStream);
+    WORK_STREAM(stream, hStream);
+    FIND(exec, GRAPH_EXEC, hGraphExec);
+    if (capturing(stream))
+        return break_capture(stream->tips->graph, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a graph launch");
+    TRY(check_legacy_use(stream));
+    stream_point(stream);
+    for (size_t i = 0; i < exec->node_count; i++) {
+        const Work *work = exec->nodes[i]->work;
+        if (work->type == KERNEL && !work->uses[0]->live)
+            return violation(CUDA_ERROR_INVALID_HANDLE, "the graph outlived a module that it uses");
+        log_launch(work, hStream, exec, false);
+        enqueue(&stream->point, *work);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDebugDotPrint(CUgraph hGraph, const char *path, unsigned int flags) {
+    ENTER(FAULTS, hGraph, flags);
+    static const char *labels[] = {"KERNEL", "MEMCPY", "MEMSET", "MEM_FREE", "HOST", "OTHER"};
+    FIND(graph, GRAPH, hGraph);
+    FILE *file = fopen(path, "w");
+    if (!file) return CUDA_ERROR_OPERATING_SYSTEM;
+    fprintf(file, "digraph dot {\n");
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const Work *work = graph->nodes[i]->work;
+        bool named = work->type == KERNEL && work->uses[0]->live;
+        fprintf(file, "node_%zu [label=\"%s\"];\n", i, named ? work->uses[0]->symbol->name : labels[work->type]);
+    }
+    fprintf(file, "}\n");
+    fclose(file);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode hNode, CUkernelNodeAttrID attr,
+                                       const CUkernelNodeAttrValue *value) {
+    ENTER(FAULTS, hNode, attr);
+    FIND(node, NODE, hNode);
+    REQUIRE(node->work->type == KERNEL);
+    Text text = {0}; /* A new string: an executable graph may share the old one. */
+    append(&text, "%s", node->work->attributes ?: "");
+    append_attribute(&text, attr, value);
+    node->work->attributes = text.data;
+    return CUDA_SUCCESS;
+}
+
+#if POSED_VERSION >= 12000
+/* The node keeps its launch attributes. */
+static CUresult set_params(Work *work, const CUDA_KERNEL_NODE_PARAMS *p) {
+    REQUIRE(work->type == KERNEL && !p->extra);
+    CUlaunchConfig config = {p->gridDimX, p->gridDimY, p->gridDimZ, p->blockDimX, p->blockDimY,
+                             p->blockDimZ, p->sharedMemBytes, NULL, NULL, 0};
+    Work changed;
+    TRY(prepare_launch(&config, p->func, p->kernelParams, &changed));
+    changed.attributes = work->attributes;
+    *work = changed;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeSetParams_v2(CUgraphNode hNode, const CUDA_KERNEL_NODE_PARAMS *nodeParams) {
+    ENTER(IN_CONTEXT, hNode);
+    FIND(node, NODE, hNode);
+    return set_params(node->work, nodeParams);
+}
+
+CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec hGraphExec, CUgraphNode hNode,
+                                           const CUDA_KERNEL_NODE_PARAMS *nodeParams) {
+    ENTER(IN_CONTEXT, hGraphExec, hNode);
+    FIND(exec, GRAPH_EXEC, hGraphExec);
+    FIND(node, NODE, hNode);
+    for (size_t i = 0; i < exec->node_count; i++)
+        if (exec->nodes[i]->source == node) return set_params(exec->nodes[i]->work, nodeParams);
+    return violation(CUDA_ERROR_INVALID_VALUE, "the node is not in this graph");
+}
+#endif
