@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import stat
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,13 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from cudrv.code.arch import parse_arch, parse_cuda_version
 from cudrv.code.blob import Blob, located
-from cudrv.code.bundle import Bundle
+from cudrv.code.bundle import Bundle, distinct_kernels
 from cudrv.code.containers import open_file, read_code
 from cudrv.code.elf import is_cubin
 from cudrv.code.fatbin_writer import write_fatbin
 from cudrv.code.image import Image, cubin_image, ptx_image
 from cudrv.code.kernel import KernelInfo
-from cudrv.code.params import resolve_params
 from cudrv.code.text import printable
 from cudrv.errors import InvalidCodeError
 
@@ -27,6 +25,7 @@ if TYPE_CHECKING:
     from cudrv.code.verdict import Verdict
     from cudrv.toolchain.options import OptionArgs
 
+ArchName: TypeAlias = "str | int | float | tuple[int, int]"
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | DeviceCode"
 
 
@@ -115,40 +114,25 @@ class DeviceCode:
         The figures are those of the newest cubin that has the kernel (its `arch` says which), or
         of PTX where there is none. For another architecture's, use that image's `kernels`.
         """
-        pairs = [(bundle, image) for bundle in self._bundles for image in bundle.images]
-        found: dict[str, KernelInfo] = {}
-        for bundle, image in sorted(pairs, key=lambda pair: pair[1]._rank):
-            if any(name not in found for name in image._kernel_names):
-                for kernel in image.kernels:
-                    if kernel.name not in found:
-                        found[kernel.name] = self._with_types(kernel, bundle)
-        return tuple(found[name] for name in sorted(found))
-
-    def _with_types(self, kernel: KernelInfo, bundle: Bundle) -> KernelInfo:
-        """Add what the PTX beside a kernel, and the compiler, know of its parameters."""
-        layout = [(param.offset, param.size) for param in kernel.params]
-        params = resolve_params(
-            kernel.name,
-            layout,
-            bundle.ptx_params(kernel.name),
-            compiled_signature=self._signatures.get(kernel.name),
+        return tuple(
+            bundle.with_types(kernel, self._signatures.get(kernel.name))
+            for bundle, kernel in distinct_kernels(self._bundles)
         )
-        return dataclasses.replace(kernel, params=params)
 
-    def check(self, arch: str | int | float | tuple[int, int], cuda: str | None = None) -> Verdict:
+    def check(self, arch: ArchName, cuda: str | tuple[int, int] | None = None) -> Verdict:
         """Tell which image the driver would take from each fat binary, or why none runs.
 
         `arch` is a GPU's architecture or name (`"sm_90"`, `"9.0"`, `"H100"`). `cuda` is the
         driver's CUDA version (`"12.4"`); without it the driver is taken to be new enough.
+        The first 32 MiB of the chosen images are opened too: damage there means it does not run.
         """
-        from cudrv.code.verdict import judge  # Not needed to load, and slow to import.
+        from cudrv.code.selection import Target  # A plain load needs none of this.
+        from cudrv.code.verification import verified_verdict
 
         version = None if cuda is None else parse_cuda_version(cuda)
-        return judge(self._bundles, parse_arch(arch), version)
+        return verified_verdict(self._bundles, Target(parse_arch(arch), version))[0]
 
-    def assemble(
-        self, arch: str | int | float | tuple[int, int], **options: Unpack[OptionArgs]
-    ) -> DeviceCode:
+    def assemble(self, arch: ArchName, **options: Unpack[OptionArgs]) -> DeviceCode:
         """Make a cubin for `arch` from the PTX, with the options of `load_module`.
 
         The result keeps the PTX. This needs `ptxas`.
@@ -166,9 +150,7 @@ class DeviceCode:
         )
         return _restore(Blob.of(data), self._name, self._signatures, self._lowered, log)
 
-    def sass(
-        self, kernel: str | None = None, arch: str | int | float | tuple[int, int] | None = None
-    ) -> str:
+    def sass(self, kernel: str | None = None, arch: ArchName | None = None) -> str:
         """The disassembly of one kernel or of all. This needs `nvdisasm`, and `ptxas` for PTX."""
         from cudrv.toolchain.sass import sass_of
 

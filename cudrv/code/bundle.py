@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 from cudrv.code.blob import Blob, located
 from cudrv.code.image import Image
-from cudrv.code.params import Param
+from cudrv.code.kernel import KernelInfo
+from cudrv.code.params import Param, resolve_params
 from cudrv.errors import InvalidCodeError
 
 
@@ -80,3 +82,21 @@ class Bundle:
                     if image.kind == "ptx" and (kernel := image._kernel(symbol)):
                         return kernel.params
         return None
+
+    def with_types(self, kernel: KernelInfo, compiled_signature: str | None = None) -> KernelInfo:
+        """Add what the PTX here, and the compiler, know of a kernel's parameters."""
+        layout = [(param.offset, param.size) for param in kernel.params]
+        ptx_params = self.ptx_params(kernel.name)
+        params = resolve_params(kernel.name, layout, ptx_params, None, compiled_signature)
+        return replace(kernel, params=params)
+
+
+def distinct_kernels(bundles: Sequence[Bundle]) -> list[tuple[Bundle, KernelInfo]]:
+    """Each kernel once, sorted by symbol, as the newest cubin (or else PTX) that has it says."""
+    pairs = [(bundle, image) for bundle in bundles for image in bundle.images]
+    found: dict[str, tuple[Bundle, KernelInfo]] = {}
+    for bundle, image in sorted(pairs, key=lambda pair: pair[1]._rank):
+        if any(name not in found for name in image._kernel_names):
+            for kernel in image.kernels:
+                found.setdefault(kernel.name, (bundle, kernel))
+    return [found[name] for name in sorted(found)]

@@ -107,14 +107,16 @@ class Image:
             return None
         return self._ask(lambda reader: reader if isinstance(reader, Cubin) else None, None)
 
-    def _check_for_loading(self) -> None:
-        self._ask(self._check, None, keep=True)
+    def _check_for_loading(self, keep: bool = True) -> None:
+        self._ask(self._check, None, keep)
 
     def _check(self, reader: Cubin | Ptx) -> None:
         if isinstance(reader, Cubin):
             reader.check_for_loading()
             if reader.arch.sm != self._arch.sm:
                 raise damaged(f"it is listed as {self.arch} but holds code for {reader.arch.name}")
+        elif parse_arch(reader.target).sm > self._arch.sm:
+            raise damaged(f"it is listed as {self.arch} but its target is {reader.target}")
 
     def _ask(self, question: Callable[[Cubin | Ptx], T], default: T, keep: bool = False) -> T:
         if self.kind not in ("cubin", "ptx"):

@@ -2,7 +2,7 @@
 
 from cudrv.errors import InvalidCodeError
 
-MAX_WHOLE_FILE_BYTES = 32 << 20  # Larger files stay on disk and are read on demand.
+MAX_WHOLE_FILE_BYTES = 16 << 20  # Larger files stay on disk and are read on demand.
 MAX_IMAGE_BYTES = 1 << 30
 MAX_PARTS = 250_000  # Fat binaries, images and archive members of one file, together.
 MAX_SECTIONS = 1_000_000

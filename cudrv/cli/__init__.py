@@ -1,0 +1,60 @@
+"""The `cudrv` command.
+
+Each subcommand is a module with `add_parser(subparsers)`, whose parser sets `run` to a function
+from the parsed arguments to the exit status.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cudrv import __version__
+from cudrv.cli import check, gencode, info, inspect, kernels, sass
+from cudrv.cli.output import BAD_INPUT, complain
+from cudrv.errors import Error, OptionIgnoredWarning
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # What a shell reports for those signals.
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="cudrv",
+        description="Read CUDA binaries and tell which GPUs they run on. No GPU is needed.",
+        epilog="Exit status: 0 for success, 1 when check says no, 2 for bad input.",
+    )
+    parser.add_argument("--version", action="version", version=f"cudrv {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (info, inspect, check, gencode, kernels, sass):
+        command.add_parser(subparsers)
+    arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(arguments)
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except OSError as error:
+        place = "" if error.filename is None else f"{os.fsdecode(error.filename)}: "
+        complain(f"{place}{error.strerror or error}")
+    except (Error, ValueError) as error:
+        complain(str(error))
+    return BAD_INPUT
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", OptionIgnoredWarning)
+        warnings.showwarning = lambda message, *_, **__: complain(str(message), "warning")
+        status: int = arguments.run(arguments)
+    sys.stdout.flush()
+    return status

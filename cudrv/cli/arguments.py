@@ -1,0 +1,83 @@
+"""The arguments that several subcommands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from cudrv.code.arch import parse_arch
+
+if TYPE_CHECKING:
+    from cudrv.toolchain.options import OptionArgs
+
+Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+T = TypeVar("T")
+
+
+def add_command(
+    subparsers: Subparsers, name: str, summary: str, run: Callable[[argparse.Namespace], int]
+) -> argparse.ArgumentParser:
+    """Add a subcommand that takes --json."""
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = subparsers.add_parser(name, help=summary, description=description)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of text")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    """Add FILE, for `inputs.scan`."""
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="PTX, a cubin, a fat binary, an object, library or program, a wheel, a folder, "
+        "or the name of an installed package",
+    )
+
+
+def add_arch(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add --arch, which gives an `Arch` or None. `default` says what None means."""
+    parser.add_argument(
+        "--arch",
+        type=explained(parse_arch),
+        help=f"sm_90, 90, 9.0, compute_90 or a GPU's name such as H100 (default: {default})",
+    )
+
+
+def add_assembler_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `assembler_options` reads."""
+    group = parser.add_argument_group("assembler options, which apply to the file's PTX")
+    group.add_argument("--dlcm", metavar="MODE", help="how loads are cached: ca, cg, cs, lu or cv")
+    group.add_argument("--dscm", metavar="MODE", help="how stores are cached: wb, cg, cs or wt")
+    group.add_argument(
+        "--max-registers", type=int, metavar="N", help="the most registers for each thread"
+    )
+    group.add_argument(
+        "--ptxas-option",
+        action="append",
+        metavar="FLAG",
+        help="any other flag, written as --ptxas-option=-O1; may be repeated",
+    )
+
+
+def assembler_options(arguments: argparse.Namespace) -> OptionArgs:
+    """The keyword arguments for `DeviceCode.assemble` or `Options.parse`."""
+    return {
+        "dlcm": arguments.dlcm,
+        "dscm": arguments.dscm,
+        "max_registers": arguments.max_registers,
+        "ptxas_options": arguments.ptxas_option,
+    }
+
+
+def explained(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Make argparse show a parser's own message, where it would say only "invalid value"."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert

@@ -1,0 +1,38 @@
+"""`cudrv gencode`: the compiler flags that cover some GPUs."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+
+from cudrv.cli.arguments import Subparsers, add_command
+from cudrv.cli.output import print_json, print_table
+from cudrv.code.gencode import gencode
+
+
+def add_parser(subparsers: Subparsers) -> None:
+    """Add the subcommand."""
+    parser = add_command(subparsers, "gencode", "print the compiler flags for some GPUs", run)
+    parser.add_argument(
+        "architectures", nargs="+", metavar="ARCH", help="8.6, sm_90a, V100, 'RTX 4090'..."
+    )
+    parser.add_argument(
+        "--flags", action="store_true", help="print only nvcc's flags, for use in a script"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Print the flags and the reason for each."""
+    advice = gencode(arguments.architectures)
+    if arguments.json:
+        print_json(dataclasses.asdict(advice))
+    elif arguments.flags:
+        print(*advice.flags)
+    else:
+        print_table(("nvcc flag", "what it adds"), zip(advice.flags, advice.reasons, strict=True))
+        print("\nnvcc:   ", *advice.flags)
+        print(f'PyTorch: TORCH_CUDA_ARCH_LIST="{advice.torch_arch_list}"')
+        print(f'CMake:   -DCMAKE_CUDA_ARCHITECTURES="{advice.cmake_architectures}"')
+        if advice.notes:
+            print("", *advice.notes, sep="\n")
+    return 0

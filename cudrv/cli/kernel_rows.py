@@ -1,0 +1,80 @@
+"""Chooses the image whose figures `cudrv kernels` shows, and assembles PTX to get them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cudrv.code.arch import Arch
+from cudrv.code.bundle import Bundle, distinct_kernels
+from cudrv.code.image import Image, cubin_image
+from cudrv.code.kernel import KernelInfo
+from cudrv.code.selection import select_image
+from cudrv.errors import ToolNotFoundError
+from cudrv.toolchain.logs import Usage, kernel_usage
+from cudrv.toolchain.options import Options
+
+_PTX_ALONE = "PTX does not tell registers, memory or occupancy"
+
+
+class Row(NamedTuple):
+    """A kernel, where it was found and, if it was assembled just now, what ptxas said of it."""
+
+    kernel: KernelInfo
+    origin: str
+    usage: Usage | None = None
+
+
+@dataclass
+class Survey:
+    """Reads bundles for one architecture (None for the newest in each), gathering `notes`."""
+
+    arch: Arch | None
+    options: Options
+    notes: dict[str, None] = field(default_factory=dict)  # In order, each once.
+    without_image: list[Bundle] = field(default_factory=list)
+
+    def rows(self, bundle: Bundle) -> Iterator[Row]:
+        """The kernels of one bundle."""
+        if self.arch is None and not self.options:
+            for _, kernel in distinct_kernels([bundle]):
+                yield Row(bundle.with_types(kernel), bundle.origin)
+                if kernel.num_regs is None:
+                    self.notes[f"{_PTX_ALONE}: name a GPU, as in --arch sm_90."] = None
+            self._note_unread(bundle)
+        elif bundle.kernel_names or any(image.kind != "cubin" for image in bundle.images):
+            yield from self._rows_for_target(bundle)
+
+    def _rows_for_target(self, bundle: Bundle) -> Iterator[Row]:
+        ptx = [image for image in bundle.newest_first if image.kind == "ptx"]
+        arch = self.arch or (ptx or bundle.newest_first)[0]._arch
+        image = select_image(bundle.images, arch, None)
+        if self.options or (image and image.kind == "ptx"):
+            yield from self._assembled(bundle, arch, image)
+        elif image:
+            yield from (Row(bundle.with_types(kernel), bundle.origin) for kernel in image.kernels)
+        else:
+            self.without_image.append(bundle)
+        if bundle.relocatable:
+            self.notes["The figures of relocatable code may grow when it is linked."] = None
+
+    def _assembled(self, bundle: Bundle, arch: Arch, image: Image | None) -> Iterator[Row]:
+        from cudrv.toolchain.assembling import assemble_bundles  # It loads NVIDIA's declarations.
+
+        try:
+            (parts,), log = assemble_bundles([bundle], arch, self.options)
+        except ToolNotFoundError as error:
+            if self.options or image is None:
+                raise
+            self.notes[f"{_PTX_ALONE}: {error}."] = None
+            yield from (Row(kernel, bundle.origin) for kernel in image.kernels)
+            return
+        usage = kernel_usage(log)
+        for kernel in cubin_image(parts[0], bundle.origin).kernels:
+            yield Row(bundle.with_types(kernel), bundle.origin, usage.get(kernel.name))
+
+    def _note_unread(self, bundle: Bundle) -> None:
+        for image in bundle.images:
+            if image.kind not in ("cubin", "ptx"):
+                self.notes[f"The kernels in {image.kind} images cannot be listed."] = None

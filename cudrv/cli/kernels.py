@@ -1,0 +1,152 @@
+"""`cudrv kernels`: each kernel's parameters, resources and occupancy."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import math
+from typing import Any
+
+from cudrv.cli import arguments as shared
+from cudrv.cli.inputs import scan
+from cudrv.cli.kernel_rows import Row, Survey
+from cudrv.cli.output import counted, print_json, print_table, print_text, progress
+from cudrv.code.arch import Arch, parse_arch
+from cudrv.code.kernel import Dim3, KernelInfo
+from cudrv.code.occupancy import limits_for, max_block_for_registers
+from cudrv.errors import InvalidCodeError
+from cudrv.toolchain.options import Options
+
+_USUAL_BLOCK = 256
+_HEADINGS = (
+    *("arch", ">regs", ">shared", ">const", ">local", ">spill st/ld", "bounds", "cluster"),
+    *(">block", ">blocks/SM", ">occupancy", "limited by", "kernel"),
+)
+
+
+def add_parser(subparsers: shared.Subparsers) -> None:
+    """Add the subcommand."""
+    summary = "list the kernels with their registers, memory and occupancy"
+    parser = shared.add_command(subparsers, "kernels", summary, run)
+    shared.add_input(parser)
+    shared.add_arch(parser, "the newest machine code in the file")
+    parser.add_argument(
+        "--block",
+        type=shared.explained(lambda text: _count(text, 1)),
+        metavar="N",
+        help=f"threads in a block (default: the kernel's launch bounds, else {_USUAL_BLOCK})",
+    )
+    parser.add_argument(
+        "--dynamic-smem",
+        type=shared.explained(lambda text: _count(text, 0)),
+        default=0,
+        metavar="BYTES",
+        help="dynamic shared memory for each block (default: 0)",
+    )
+    parser.add_argument(
+        "--kernel", default="", metavar="TEXT", help="only kernels with this in their name"
+    )
+    shared.add_assembler_options(parser)
+
+
+def _count(text: str, least: int) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise ValueError(f"{text!r} is not a whole number from {least}")
+    return int(text)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Print the table."""
+    survey = Survey(arguments.arch, Options.parse(**shared.assembler_options(arguments)))
+    found = scan(arguments.file)
+    rows: dict[KernelInfo, Row] = {}  # A template may be in many fat binaries: list it once.
+    for bundle in progress(found.bundles, "reading kernels"):
+        try:
+            for row in survey.rows(bundle):
+                rows.setdefault(row.kernel, row)
+        except InvalidCodeError as error:
+            found.unreadable.append(str(error))
+    notes = list(survey.notes)
+    if survey.without_image:
+        count = counted(len(survey.without_image), "fat binary", "fat binaries")
+        problem = f"no image fits {arguments.arch} in {count}; `cudrv check` says why"
+        if not rows:
+            raise ValueError(problem)
+        notes.append(f"Left out: {problem}.")
+    wanted = arguments.kernel
+    matching = [r for r in rows.values() if wanted in r.kernel.name or wanted in r.kernel.demangled]
+    if wanted and not matching:
+        raise ValueError(f"none of the {len(rows):,} kernels has {wanted!r} in its name")
+    described = [_describe(row, arguments) for row in sorted(matching, key=lambda r: r.kernel.name)]
+    if any(row["num_regs"] is not None and not row["occupancy"] for row in described):
+        notes.append(
+            "Occupancy is left out where cudrv does not know the architecture's resources."
+        )
+    if arguments.json:
+        print_json({"kernels": described, "notes": notes, "unreadable": found.unreadable})
+    elif described or not found.unreadable:
+        print_table(_HEADINGS, map(_cells, described))
+        if notes or not described:
+            print_text("\n".join(["" if described else "There are no kernels.", *notes]))
+    return found.finish()
+
+
+def _describe(row: Row, arguments: argparse.Namespace) -> dict[str, Any]:
+    kernel, usage = row.kernel, row.usage
+    described = {field.name: getattr(kernel, field.name) for field in dataclasses.fields(kernel)}
+    described["params"] = [
+        {"offset": p.offset, "size": p.size, "type": p.type, "name": p.name} for p in kernel.params
+    ]
+    return {
+        **described,
+        "demangled": kernel.demangled,
+        "origin": row.origin,
+        "spill_stores": usage and usage.spill_stores,
+        "spill_loads": usage and usage.spill_loads,
+        "occupancy": _occupancy(kernel, arguments.arch, arguments.block, arguments.dynamic_smem),
+    }
+
+
+def _occupancy(
+    kernel: KernelInfo, gpu: Arch | None, block: int | None, dynamic_smem: int
+) -> dict[str, Any] | None:
+    """On the GPU that was named, which may be newer than the machine code."""
+    if kernel.num_regs is None:
+        return None
+    gpu = gpu or parse_arch(kernel.arch)
+    limits = limits_for(gpu)
+    if limits is None:
+        return None
+    if block is None:
+        bound = kernel.required_block or kernel.max_threads
+        usual = min(_USUAL_BLOCK, max_block_for_registers(limits, kernel.num_regs) or _USUAL_BLOCK)
+        block = math.prod(bound) if bound else usual
+    occupancy = dataclasses.replace(kernel, arch=gpu.name).occupancy(block, dynamic_smem)
+    return {"arch": gpu.name, "block_size": block, **dataclasses.asdict(occupancy)}
+
+
+def _cells(row: dict[str, Any]) -> list[object]:
+    occupancy = row["occupancy"] or {}
+    types = ", ".join(param["type"] or f"{param['size']} bytes" for param in row["params"])
+    cluster_cap = row["max_cluster_size"] and (row["max_cluster_size"], 1, 1)
+    return [
+        row["arch"],
+        row["num_regs"],
+        row["shared_size_bytes"],
+        row["const_size_bytes"],
+        row["local_size_bytes"],
+        None if row["spill_stores"] is None else "{spill_stores}/{spill_loads}".format(**row),
+        _shape("=", row["required_block"]) or _shape("<=", row["max_threads"]),
+        _shape("=", row["cluster_dim"]) or _shape("<=", cluster_cap),
+        occupancy.get("block_size"),
+        occupancy.get("blocks_per_sm"),
+        f"{occupancy['fraction']:.0%}" if occupancy else None,
+        occupancy.get("limited_by"),
+        row["demangled"] if row["demangled"] != row["name"] else f"{row['name']}({types})",
+    ]
+
+
+def _shape(relation: str, dims: Dim3 | None) -> str | None:
+    if not dims:
+        return None
+    return relation + "x".join(map(str, dims)).removesuffix("x1").removesuffix("x1")

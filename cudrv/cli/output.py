@@ -1,0 +1,97 @@
+"""Tables, JSON, messages and the progress bar. No text from a file reaches them unescaped."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+import time
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from cudrv.code.text import printable
+
+DOES_NOT_RUN, BAD_INPUT = 1, 2
+
+_PROGRESS_DELAY, _PROGRESS_INTERVAL, _BAR_WIDTH = 0.5, 0.1, 24
+
+T = TypeVar("T")
+
+
+def print_text(text: str) -> None:
+    """Print lines with their control characters escaped."""
+    print(_escaped(text))
+
+
+def complain(message: str, kind: str = "error") -> None:
+    """Print a message on standard error."""
+    print(f"cudrv: {kind}: {_escaped(message)}", file=sys.stderr)
+
+
+def _escaped(text: str) -> str:
+    return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
+
+
+def print_json(value: object) -> None:
+    """Print JSON. It is all ASCII, so it holds no escape for the terminal either."""
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns, less those that are all None. A heading after ">" aligns right."""
+    columns = []
+    for heading, values in zip(headings, zip(*rows, strict=True), strict=False):
+        if any(value is not None for value in values):
+            cells = [heading.removeprefix(">"), *map(_cell, values)]
+            width = max(map(_width, cells))
+            gaps = (" " * (width - _width(cell)) for cell in cells)
+            pairs = zip(cells, gaps, strict=True)
+            columns.append([gap + c if heading[0] == ">" else c + gap for c, gap in pairs])
+    for row in zip(*columns, strict=True):
+        print("  ".join(row).rstrip())
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in text
+    )
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """A number with its noun, such as "2 images"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def progress(items: Sequence[T], label: str, weights: Sequence[int] = ()) -> Iterator[T]:
+    """Yield the items, drawing a bar on standard error if that is a terminal and it takes long."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    weights = weights or [1] * len(items)
+    total, done, drawn = sum(weights) or 1, 0, ""
+    due = time.monotonic() + _PROGRESS_DELAY
+    try:
+        for item, weight in zip(items, weights, strict=True):
+            if time.monotonic() >= due:
+                bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH)
+                drawn = f"{label} [{bar}] {done / total:4.0%}"
+                drawn = drawn[: shutil.get_terminal_size().columns - 1]
+                print(f"\r{drawn}", end="", file=sys.stderr, flush=True)
+                due = time.monotonic() + _PROGRESS_INTERVAL
+            yield item
+            done += weight
+    finally:
+        if drawn:
+            print(f"\r{' ' * len(drawn)}\r", end="", file=sys.stderr, flush=True)
