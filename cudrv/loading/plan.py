@@ -16,7 +16,7 @@ from cudrv.code.selection import jit_environment, obstacle, select_image
 from cudrv.errors import NoKernelImageError, ToolNotFoundError
 from cudrv.toolchain import overrides
 from cudrv.toolchain.options import NO_OPTIONS, Options
-from cudrv.toolchain.ptx_source import recorded_flags, require_ptx
+from cudrv.toolchain.ptx_source import require_ptx
 
 if TYPE_CHECKING:
     from cudrv.device_code import DeviceCode
@@ -62,7 +62,7 @@ def plan_load(
     if image is None or (for_jit is None and options == Options(force_ptx=True)):
         raise no_image_error(bundle, arch, cuda, options)
     plan = LoadPlan(image.data + b"\0", {}, image, code, bundle, arch, cuda, options)
-    with_recorded = options.over(recorded_flags(bundle, image))
+    with_recorded = options.over(image.ptxas_options)
     if for_jit is None or with_recorded.needs_ptxas:
         try:
             return _through_ptxas(plan, image)

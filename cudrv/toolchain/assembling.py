@@ -10,7 +10,7 @@ from cudrv.code.image import Image
 from cudrv.toolchain import overrides, tools
 from cudrv.toolchain.logs import kernel_usage
 from cudrv.toolchain.options import Options
-from cudrv.toolchain.ptx_source import choose_ptx, recorded_flags, target_for
+from cudrv.toolchain.ptx_source import choose_ptx, target_for
 from cudrv.toolchain.ptxas import Assembled, run_ptxas
 
 
@@ -23,7 +23,7 @@ def assemble_image(
     relocatable: bool = False,
 ) -> Assembled:
     """Assemble one of a bundle's PTX images with the options and with its recorded flags."""
-    flags = options.over(recorded_flags(bundle, image)).ptxas_flags
+    flags = options.over(image.ptxas_options).ptxas_flags
     if relocatable and not {"-c", "--compile-only"} & set(flags):
         flags.append("-c")
     target = target_for(image, arch)

@@ -26,6 +26,7 @@ _RESERVED_FLAGS = {"o", "output-file", "arch", "gpu-name", "h", "help", "V", "ve
 _INERT_FLAGS = {"v", "verbose", "w", "disable-warnings", "c", "compile-only", "m", "m64"}
 _INERT_FLAGS |= {"Werror", "warning-as-error", "warn-spills", "warn-on-spills"}
 _INERT_FLAGS |= {"warn-lmem-usage", "warn-on-local-memory-usage"}
+_PLAIN_WORD = re.compile(r"[\w=,-]+", re.ASCII)  # Text from a file must not name a path.
 
 
 class OptionArgs(TypedDict, total=False):
@@ -105,7 +106,7 @@ class Options:
         flags = [
             f"-{_FLAG_NAMES[name][0]}" + ("" if value is True else f"={value}")
             for name, value in self._set().items()
-            if name in _FLAG_NAMES
+            if name in _FLAG_NAMES and not (name == "lineinfo" and self.debug)
         ]
         return [*flags, *self.ptxas_options]
 
@@ -120,12 +121,12 @@ class Options:
         own = {_OPTION_OF_FLAG.get(flag, flag) for flag, _, _ in split_flags(self.ptxas_flags)}
         if own & {"debug", "opt_level"}:  # Each excludes the other.
             own |= {"debug", "opt_level"}
-        dropped = own | _INERT_FLAGS | _RESERVED_FLAGS
+        dropped = own | _INERT_FLAGS | _RESERVED_FLAGS | {"optf", "options-file"}
         kept = _from_flags(
             word
             for flag, _, words in split_flags(recorded.split())
             if _OPTION_OF_FLAG.get(flag, flag) not in dropped
-            and flag not in ("optf", "options-file")  # A file's text never names a path to read.
+            and all(map(_PLAIN_WORD.fullmatch, words))
             for word in words
         )
         flags = kept.ptxas_options + self.ptxas_options

@@ -1,0 +1,113 @@
+"""Choosing what the linker gets from each input, and checking what it does not check."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from cudrv.code import elf
+from cudrv.code.arch import Arch
+from cudrv.code.bundle import Bundle
+from cudrv.code.cubin_bounds import SYMBOL
+from cudrv.code.image import Image
+from cudrv.code.names import demangle
+from cudrv.code.selection import ptx_mismatch, select_image
+from cudrv.code.text import printable
+from cudrv.errors import CompileError
+from cudrv.toolchain.lto import LTO_MAGIC
+from cudrv.toolchain.options import Options
+from cudrv.toolchain.ptx_source import require_ptx
+
+# nvJitLinkInputType. Only LTO-IR, which cudrv cannot unpack, goes in as a whole fat binary.
+CUBIN, PTX, LTO_IR, LTO_FATBIN, LIBRARY = 1, 2, 3, 4, 6
+
+_GLOBAL_BINDING = 1
+_COMMON = 0xFFF2  # The section index of a variable that several files may define.
+_PTX_DEFINITION = re.compile(
+    r"\.visible\s+(?:\.(?:func|entry)\s*(?:\([^()]*\))?|\.(?:global|const)\b"
+    r"(?:\s*\.attribute\s*\([^()]*\)|\s*\.align\s+\d+|\s*\.\w+)*)\s*([\w$%]+)"
+)
+
+
+class Piece(NamedTuple):
+    """One input of the linker. `image` is the cubin or PTX that tells what it defines."""
+
+    kind: int
+    data: bytes
+    name: str
+    image: Image | None = None
+    recorded: str = ""
+
+
+def pieces_of(bundles: Sequence[Bundle], arch: Arch, options: Options) -> Iterator[Piece]:
+    """A piece for each translation unit of a file. Of a linked file, those that went into it."""
+    units = dict.fromkeys(unit for bundle in bundles for unit in (bundle, *bundle.link_inputs))
+    relocatable = [unit for unit in units if unit.relocatable]
+    for bundle in relocatable or [bundle for bundle in bundles if bundle.kernel_names] or bundles:
+        yield _piece_of(bundle, arch, options)
+
+
+def _piece_of(bundle: Bundle, arch: Arch, options: Options) -> Piece:
+    name = bundle.origin
+    ptx = select_image(bundle.images, arch, None, force_ptx=True)
+    if options.force_ptx:
+        require_ptx(bundle, arch, options)
+    else:
+        for image in bundle.newest_first:
+            if image.kind == "ltoir" and not ptx_mismatch(image._arch, arch):
+                if (data := image.data).startswith(LTO_MAGIC):
+                    return Piece(LTO_IR, data, name, ptx)
+                return Piece(LTO_FATBIN, bundle.checked_bytes(None), name, ptx)
+    cubin = select_image(bundle.images, arch, None, disable_jit=True)
+    if cubin and cubin._cubin and cubin._cubin.relocatable and not (ptx and options):
+        cubin._check_for_loading()
+        return Piece(CUBIN, cubin.data, name, cubin)
+    if ptx:
+        return Piece(PTX, ptx.data + b"\0", name, ptx, ptx.ptxas_options)
+    if cubin:
+        raise ValueError(
+            f"{name} is a finished program with no PTX, which cannot be linked. Load it as it is, "
+            "or build it with nvcc -dc or -rdc=true"
+        )
+    held = ", ".join(image.arch for image in bundle.images) or "nothing"
+    raise ValueError(
+        f"{name} has nothing to link for {arch.name}: it holds {held}. "
+        f"Build it with nvcc -dc -arch={arch.name}"
+    )
+
+
+def without_clashes(pieces: Iterable[Piece], members: Iterable[Piece]) -> list[Piece]:
+    """The pieces, and those members of libraries that they do not replace.
+
+    When two inputs define one symbol, nvJitLink either reports success or crashes.
+    """
+    kept = []
+    owners: dict[str, str] = {}
+    for group, is_optional in ((pieces, False), (members, True)):
+        for piece in group:
+            defined = _definitions(piece.image) if piece.image else []
+            clash = next((symbol for symbol in defined if symbol in owners), None)
+            if clash is None:
+                kept.append(piece)
+                owners.update(dict.fromkeys(defined, piece.name))
+            elif not is_optional:
+                message = (
+                    f"{printable(demangle(clash))} is defined in both {owners[clash]} and "
+                    f"{piece.name}. Keep one definition, or make it static or inline"
+                )
+                raise CompileError(message, message)
+    return kept
+
+
+def _definitions(image: Image) -> list[str]:
+    if ptx := image._ptx:
+        return _PTX_DEFINITION.findall(ptx._code)
+    cubin = image._cubin
+    assert cubin is not None
+    names = elf.StringTable(cubin._read(cubin._symbol_names))
+    return [
+        names[name]
+        for name, kind, _, section, _, _ in SYMBOL.iter_unpack(cubin._symbols)
+        if kind >> 4 == _GLOBAL_BINDING and section and section != _COMMON
+    ]

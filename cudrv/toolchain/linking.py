@@ -1,0 +1,127 @@
+"""Linking device code with nvJitLink."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from cudrv._ffi import ffi
+from cudrv.code.arch import Arch
+from cudrv.code.cubin import Cubin
+from cudrv.code.names import demangle
+from cudrv.errors import CompileError
+from cudrv.toolchain import overrides, tools
+from cudrv.toolchain.link_inputs import CUBIN, LIBRARY, LTO_FATBIN, LTO_IR, PTX, Piece
+from cudrv.toolchain.logs import excerpt, needs_device_runtime, undefined_symbols
+from cudrv.toolchain.options import Options
+
+_ERROR = re.compile(r"^(\w+ )?(error|fatal) +:", re.MULTILINE)
+_TOO_NEW = re.compile(r"Unsupported \.version|newer than toolkit|[Vv]ersion.* (newer|mismatch)")
+# From this release nvJitLink keeps a cache of its own, whose hits have no ptxas log.
+_OWN_CACHE = (12, 4)
+
+
+def link_pieces(pieces: Sequence[Piece], arch: Arch, options: Options) -> tuple[bytes, str]:
+    """The linked cubin and the log. cudadevrt is added when the code turns out to need it."""
+    flags = _flags(pieces, arch, options)
+    try:
+        cubin, log = _link(pieces, flags, arch)
+    except CompileError as error:
+        if not needs_device_runtime(undefined_symbols(error.log)):
+            raise
+        runtime = Piece(LIBRARY, tools.device_runtime().read_bytes(), "cudadevrt")
+        cubin, log = _link([*pieces, runtime], flags, arch)
+    if options:
+        _warn_of_overrides(pieces, arch, options, Cubin(cubin), log)
+    return cubin, log
+
+
+def _flags(pieces: Sequence[Piece], arch: Arch, options: Options) -> list[str]:
+    if options.ptxas_flags:
+        finished = [piece.name for piece in pieces if piece.kind == CUBIN]
+        if all(piece.kind in (CUBIN, LIBRARY) for piece in pieces):
+            raise ValueError(
+                f"{options} needs PTX or LTO-IR, and {overrides.some_names(finished)} has only "
+                f"machine code. Add -gencode arch={arch.virtual},code={arch.virtual} to the build"
+            )
+        if finished:
+            overrides.warn(
+                f"{options} is ignored for {overrides.some_names(finished)}, which has no PTX"
+            )
+    # The linker takes one set of flags for all its inputs.
+    merged = {options.over(piece.recorded) for piece in pieces if piece.kind == PTX}
+    if len(merged) == 1:
+        (options,) = merged
+    elif merged:
+        recorded = [piece.name for piece in pieces if options.over(piece.recorded) != options]
+        overrides.warn(
+            f"the ptxas flags recorded in {overrides.some_names(recorded)} are ignored, because "
+            "the other inputs have different ones. Pass those that matter to link"
+        )
+    if any(piece.image and piece.image._arch == Arch(arch.sm, "a") for piece in pieces):
+        arch = Arch(arch.sm, "a")
+    flags = [f"-arch={arch.name}"]
+    if not {"-v", "--verbose"} & set(options.ptxas_options):
+        flags.append("-Xptxas=-v")
+    flags += [f if f in ("-g", "-lineinfo") else f"-Xptxas={f}" for f in options.ptxas_flags]
+    if any(piece.kind in (LTO_IR, LTO_FATBIN) for piece in pieces):
+        flags.append("-lto")
+    if tools.library("nvJitLink").release >= _OWN_CACHE:
+        flags.append("-no-cache")
+    return flags
+
+
+def _link(pieces: Sequence[Piece], flags: list[str], arch: Arch) -> tuple[bytes, str]:
+    lib = tools.library("nvJitLink").lib
+    handle = ffi.new("nvJitLinkHandle *")
+    # The linker keeps pointers to these until it is destroyed.
+    words = tools.c_strings(flags)
+    names = tools.c_strings(piece.name for piece in pieces)
+    result = lib.nvJitLinkCreate(handle, len(words), words)
+    linker, culprit = handle[0], None
+    if linker == ffi.NULL:
+        raise _refusal(pieces, None, arch, f"it refused the flags {' '.join(flags)}")
+    try:
+        for piece, name in zip(pieces, names, strict=True):
+            if not result:
+                result = lib.nvJitLinkAddData(linker, piece.kind, piece.data, len(piece.data), name)
+                culprit = piece if result else None
+        result = result or lib.nvJitLinkComplete(linker)
+        errors = tools.read_log(linker, lib.nvJitLinkGetErrorLogSize, lib.nvJitLinkGetErrorLog)
+        info = tools.read_log(linker, lib.nvJitLinkGetInfoLogSize, lib.nvJitLinkGetInfoLog)
+        log = f"{errors}\n{info}".strip("\n")
+        if result or _ERROR.search(errors):  # Some errors come with a status of success.
+            raise _refusal(pieces, culprit, arch, log or f"error {result}, with no log")
+        size, data = lib.nvJitLinkGetLinkedCubinSize, lib.nvJitLinkGetLinkedCubin
+        return tools.read_output(linker, size, data), log
+    finally:
+        lib.nvJitLinkDestroy(handle)
+
+
+def _refusal(pieces: Sequence[Piece], culprit: Piece | None, arch: Arch, log: str) -> CompileError:
+    tool = tools.library("nvJitLink")
+    names = overrides.some_names(piece.name for piece in ([culprit] if culprit else pieces))
+    ptx = culprit.data.decode() if culprit and culprit.kind == PTX else ""
+    lines = [f"{tool} could not link {names} for {arch.name}:", excerpt(log, ptx)]
+    if undefined := undefined_symbols(log):
+        lines.append(
+            f"No input defines {overrides.some_names(map(demangle, undefined))}. Add the file that "
+            "does, built with nvcc -dc or nvrtc_options=['-rdc=true']: without that, device "
+            'functions are dropped. Check too that both sides agree on extern "C".'
+        )
+    elif _TOO_NEW.search(log):
+        lines.append(f"An input is newer than {tool}. Run `pip install -U nvidia-nvjitlink`.")
+    return CompileError("\n".join(lines), log)
+
+
+def _warn_of_overrides(
+    pieces: Sequence[Piece], arch: Arch, options: Options, linked: Cubin, log: str
+) -> None:
+    overrides.warn_of_logged(log)
+    kernels = linked.kernels
+    if any(piece.kind == LIBRARY for piece in pieces):  # cudadevrt brings kernels of its own.
+        assembled = set(re.findall(r"Compiling entry function '(\S+)'", log))
+        kernels = tuple(kernel for kernel in kernels if kernel.name in assembled)
+    covered = overrides.warn_of_foreseen(options, arch, kernels)
+    registers = {kernel.name: kernel.num_regs or 0 for kernel in kernels}
+    overrides.warn_of_excess(options, registers, covered)

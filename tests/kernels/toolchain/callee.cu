@@ -1,0 +1,1 @@
+__device__ float cube(float x) { return x * x * x; }

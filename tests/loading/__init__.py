@@ -1,0 +1,1 @@
+"""Tests of load planning, with no driver."""

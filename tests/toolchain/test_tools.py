@@ -1,0 +1,80 @@
+"""Finding NVIDIA's tools, and doing without them."""
+
+import os
+import subprocess
+import sys
+
+
+import cudrv
+from cudrv.toolchain import tools
+from tests.toolchain import samples
+from tests.toolchain.samples import AXPY, LOADS
+
+NOTHING_INSTALLED = """
+import cudrv, pytest
+from cudrv.toolchain import tools
+tools._program_paths = tools._library_paths = lambda name: ["/no/such/file"]
+code = cudrv.DeviceCode({ptx!r})
+for name, call in [
+    ("nvrtc", lambda: cudrv.compile("", "sm_90")),
+    ("ptxas", lambda: code.assemble("sm_90")),
+    ("nvJitLink", lambda: cudrv.link([code], "sm_90")),
+    ("nvdisasm", lambda: cudrv.DeviceCode({cubin!r}).sass()),
+]:
+    with pytest.raises(cudrv.ToolNotFoundError, match=name + r'.*pip install "cudrv.cu13."'):
+        call()
+assert [row["install"] for row in tools.describe_tools()] == [tools.INSTALL_COMMAND] * 4
+"""
+
+TOOLKIT_ALONE = """
+import sys, pathlib, cudrv
+from cudrv.toolchain import tools
+sys.modules["cuda.pathfinder"] = None
+code = cudrv.compile("#include <cuda_fp16.h>\\n__global__ void k(half *p) {}", "sm_90")
+assert cudrv.link([code], "sm_90").kernels[0].params[0].type == "__half*"
+print(tools.library("nvrtc").path, tools.library("nvJitLink").path)
+"""
+
+
+def python(script, **environment):
+    command = [sys.executable, "-c", script]
+    return subprocess.check_output(command, text=True, env={**os.environ, **environment})
+
+
+def test_each_tool_is_listed_with_its_path_and_version():
+    rows = tools.describe_tools()
+    assert [row["name"] for row in rows] == ["nvrtc", "ptxas", "nvJitLink", "nvdisasm"]
+    assert all(os.path.isfile(row["path"]) and float(row["version"]) >= 12 for row in rows)
+
+
+def test_a_missing_tool_is_named_with_the_install_command():
+    paths = {"ptx": str(samples.ptx(AXPY)), "cubin": str(samples.cubin(AXPY))}
+    python(NOTHING_INSTALLED.format(**paths))
+
+
+def test_a_toolkit_serves_without_pathfinder(tmp_path):
+    (tmp_path / "lib64").mkdir()
+    for name in ("nvrtc", "nvJitLink"):
+        folder = os.path.dirname(tools.library(name).path)
+        for file in os.listdir(folder):
+            if file.startswith(f"lib{name}"):
+                (tmp_path / "lib64" / file).symlink_to(os.path.join(folder, file))
+    flat = tmp_path / "include"
+    flat.mkdir()
+    for folder in tools.header_dirs():
+        for file in set(os.listdir(folder)) - set(os.listdir(flat)):
+            (flat / file).symlink_to(os.path.join(folder, file))
+    found = python(TOOLKIT_ALONE, CUDA_PATH=str(tmp_path), CUDA_HOME=str(tmp_path)).split()
+    assert [os.path.dirname(path) for path in found] == [str(tmp_path / "lib64")] * 2
+
+
+def test_a_ptxas_that_is_too_old_gives_way_to_the_next(tmp_path, monkeypatch):
+    old = tmp_path / "ptxas"
+    old.write_text("#!/bin/sh\necho 'ptxas x, line 9; fatal : Unsupported .version 9.0'; exit 1\n")
+    old.chmod(0o755)
+    found = (tools.Tool("ptxas", str(old), (11, 8)), *tools.programs("ptxas"))
+    code = cudrv.DeviceCode(samples.ptx(AXPY))
+    with monkeypatch.context() as patch:
+        patch.setattr(tools, "programs", lambda name: found)
+        assembled = code.assemble("sm_90", dlcm="cv")
+    assert LOADS["cv"] in assembled.sass("axpy")
