@@ -14,7 +14,7 @@ _BLANK = "@"
 _LETTERS_PER_CODE = 36  # The longest expansion of a two-letter code is under 72 letters.
 
 # From the last S that could start one, since an identifier before it may end in capitals.
-_BACK_REFERENCE = re.compile(r"S[0-9A-RT-Z]*+S?_|T[0-9]*+_")
+_BACK_REFERENCE = re.compile(r"S[0-9]*+[ST]_|S[0-9A-RT-Z]*+(?<!T)_|T[0-9]*+_")
 _PACK_EXPANSION = re.compile(r"D[pTt]|X")  # An expansion, or an expression that may hold one.
 
 
@@ -60,6 +60,8 @@ def _expands_safely(symbol: str) -> bool:
 def _blank(reference: re.Match[str]) -> str:
     """Return a plain name of the same length, which is harmless inside an identifier too."""
     letters = len(reference[0]) - 1
+    if reference.string.endswith(("sr", "srN"), 0, reference.start()):
+        return f"{'S':0<{letters}}_"  # The scope in `T::value` cannot be a plain name.
     return f"{min(letters, 9)}{_BLANK:x<{letters}}"
 
 

@@ -95,6 +95,9 @@ def test_long_names_and_many_back_references_are_read():
     assert demangle("_Z1500" + "k" * 1500 + "Pf") == "k" * 1500 + "(float*)"
     assert demangle("_Z1kPf" + "S_" * 300) == f"k({', '.join(['float*'] * 301)})"
     assert demangle("_Z1kIJifEEvDpT_P5FLAGS" + "S2_" * 99).count("FLAGS") == 100
+    assert demangle("_Z1kP3SCCN1aE" + "S_" * 99 + "1bI3SCCES_").count("SCC") == 102
+    constrained = "_Z1kI1AJiEENSt9enable_ifIXsrT_5valueEvE4typeEDpT0_"
+    assert demangle(constrained) == "std::enable_if<A::value, void>::type k<A, int>(int)"
 
 
 def test_symbols_that_would_explode_are_left_alone():
