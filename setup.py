@@ -29,8 +29,14 @@ class CleanBuild(build):
 class CleanBuildExt(build_ext):
     """Always compiles, so that a failed build cannot pass off an old library as its own."""
 
+    def run(self) -> None:
+        """Remove the library of an earlier build in place, then build."""
+        for ext in self.extensions:
+            Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
+        super().run()
+
     def build_extension(self, ext: Extension) -> None:
-        """Remove the library of an earlier build, then build."""
+        """Remove the library of an earlier build from the staging folder, then build."""
         Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
         super().build_extension(ext)
 

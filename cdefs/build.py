@@ -3,9 +3,13 @@
 The module is pure Python, so making it needs no compiler and no CUDA toolkit.
 """
 
+import io
 from pathlib import Path
 
 from cffi import FFI
+from cffi.recompiler import make_py_source
+
+MODULE = "cudrv._declarations"
 
 
 def read_headers() -> str:
@@ -18,5 +22,12 @@ def make_builder() -> FFI:
     """Parse the headers. `setup.py` names this function in `cffi_modules`."""
     builder = FFI()
     builder.cdef(read_headers())
-    builder.set_source("cudrv._declarations", None)  # type: ignore[arg-type, unused-ignore]
+    builder.set_source(MODULE, None)  # type: ignore[arg-type, unused-ignore]
     return builder
+
+
+def module_source() -> str:
+    """Return the module's source, for a checkout to run in memory."""
+    output = io.StringIO()
+    make_py_source(make_builder(), MODULE, output)  # `emit_python_code` would print to stdout.
+    return output.getvalue()

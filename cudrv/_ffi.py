@@ -30,19 +30,17 @@ def _cache_path() -> str:
 
 def _generate(cache_path: str) -> str:
     import contextlib
-    import io
     import runpy
     import tempfile
 
-    output = io.StringIO()
-    runpy.run_path(_BUILD_SCRIPT)["make_builder"]().emit_python_code(output)
+    source: str = runpy.run_path(_BUILD_SCRIPT)["module_source"]()
     with contextlib.suppress(OSError):  # A read-only checkout parses the headers every time.
         folder = os.path.dirname(cache_path)
         os.makedirs(folder, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as file:
-            file.write(output.getvalue())
+            file.write(source)
         os.replace(file.name, cache_path)
-    return output.getvalue()
+    return source
 
 
 def _from_checkout() -> Any:

@@ -1,0 +1,168 @@
+"""Each kind of install works in a fresh environment outside the checkout, and runs the demo.
+
+`make test-installs PYTHON=python3.13` chooses the interpreter, through CUDRV_TEST_PYTHON.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import pytest
+
+import cudrv
+from tests.support.cache import ROOT
+from tests.support.nvidia import run
+from tests.support.scripts import driver_environment
+
+pytestmark = pytest.mark.install
+
+PYTHON = os.environ.get("CUDRV_TEST_PYTHON") or sys.executable
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+NO_COMPILER = {"CC": "/no/such/compiler"}
+
+LAUNCH = """
+import sys, cudrv
+assert cudrv.__file__.startswith(sys.prefix), cudrv.__file__
+ptx = ".version 8.0\\n.target sm_80\\n.address_size 64\\n.visible .entry k(.param .f32 a) { ret; }"
+cudrv.Context(0).load_module(ptx).load_function("k").launch(cudrv.LaunchConfig(1, 32), 2.0)
+assert "cudrv._declarations" in sys.modules and "pycparser" not in sys.modules
+print(cudrv.launcher())
+"""
+TOOLCHAIN = """
+import cudrv
+source = 'extern "C" __global__ void store(int* x) { *x = 1; }'
+code = cudrv.compile(source, "sm_90")
+assert "STG" in code.sass("store")
+assert "STG" in code.assemble("sm_90", max_registers=32).sass("store")
+part = cudrv.compile(source, "sm_90", nvrtc_options=["-rdc=true"])
+assert "STG" in cudrv.link([part], "sm_90").sass("store")
+print(*(line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc.so" in line))
+"""
+
+
+class Environment:
+    """A new virtual environment, with a copy of the examples and no sight of the checkout."""
+
+    def __init__(self, folder):
+        self.folder, self.bin = folder, folder / "venv" / "bin"
+        run(PYTHON, "-m", "venv", "--without-pip", self.bin.parent)
+        shutil.copytree(ROOT / "examples", folder / "examples")
+
+    def run(self, *command, driver="real", env=None):
+        unset = dict.fromkeys(["PYTHONPATH", "CUDRV_LAUNCHER", "CUDRV_REQUIRE_EXTENSION"])
+        result = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=driver_environment(driver, env=unset | (env or {})),
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode:
+            raise RuntimeError(f"{command} failed:\n{result.stdout}{result.stderr}")
+        return result.stdout.strip()
+
+    def python(self, *args, **choices):
+        return self.run(self.bin / "python", *args, **choices)
+
+    def pip(self, *args, env=None):
+        self.run(sys.executable, "-m", "pip", "--python", self.bin / "python", *args, env=env)
+
+    def build_wheel(self, source, env=None):
+        # From pip's cache, a wheel that one case built would serve another.
+        self.pip("wheel", "--no-deps", "--no-cache-dir", "-w", "dist", source, env=env)
+        (wheel,) = self.folder.glob("dist/*.whl")
+        return wheel
+
+    def check(self, launcher="c"):
+        assert self.python("-c", LAUNCH, driver="recording") == launcher
+        assert "Recording device 1" in self.run(self.bin / "cudrv", "info", driver="recording")
+        assert "axpy" in self.python("examples/demo.py")
+
+
+@pytest.fixture
+def environment(tmp_path):
+    yield Environment(tmp_path / "home")
+    shutil.rmtree(tmp_path / "home")  # With an extra it is large.
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of what a commit of the working tree would hold."""
+    folder = tmp_path / "source"
+    listing = run("git", "-C", ROOT, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    for name in listing.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
+
+
+def members(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return [name for name in archive.namelist() if ".dist-info/" not in name]
+
+
+def test_wheel(environment, source):
+    wheel = environment.build_wheel(source)
+    assert wheel.name.startswith(f"cudrv-{cudrv.__version__}-")
+    has_gil = environment.python("-c", "import sys; print('t' not in sys.abiflags)") == "True"
+    assert ("-cp311-abi3-" in wheel.name) == has_gil
+    assert "cudrv/py.typed" in members(wheel)
+    assert {name.partition("/")[0] for name in members(wheel)} == {"cudrv"}
+    environment.pip("install", wheel)
+    environment.check()
+
+
+def test_no_compiler(environment, source):
+    # A first build leaves its library and a module that is then deleted in build/.
+    (source / "cudrv" / "stale.py").touch()
+    environment.build_wheel(source).unlink()
+    (source / "cudrv" / "stale.py").unlink()
+    wheel = environment.build_wheel(source, env=NO_COMPILER)
+    assert [name for name in members(wheel) if name.endswith((".so", "stale.py"))] == []
+    environment.pip("install", wheel)
+    environment.check(launcher="python")
+
+
+def test_no_compiler_is_an_error_when_the_extension_is_required(environment, source):
+    with pytest.raises(RuntimeError, match=NO_COMPILER["CC"]):
+        environment.build_wheel(source, env={**NO_COMPILER, "CUDRV_REQUIRE_EXTENSION": "1"})
+
+
+def test_sdist(environment, source):
+    run(sys.executable, "-m", "build", "--sdist", source)
+    environment.pip("install", "--no-cache-dir", *source.glob("dist/*.tar.gz"))
+    environment.check()
+
+
+def test_git_url(environment, source):
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=all"]):
+        run(*git, *command)
+    environment.pip("install", f"git+{source.as_uri()}")
+    environment.check()
+
+
+@pytest.mark.parametrize("extra", PYPROJECT["project"]["optional-dependencies"])
+def test_extra(environment, source, extra):
+    environment.pip("install", f"{source}[{extra}]")
+    environment.check()
+    no_toolkit = {"PATH": "/usr/bin:/bin", "CUDA_HOME": None, "CUDA_PATH": None}
+    libraries = environment.python("-c", TOOLCHAIN, env=no_toolkit).split()
+    assert libraries
+    for library in libraries:
+        assert library.startswith(str(environment.folder))
+        assert f"libnvrtc.so.{extra.removeprefix('cu')}" in library
+
+
+def test_oldest_dependencies(environment, source):
+    if environment.python("-c", "import sys; print(sys.version_info[:2])") != "(3, 11)":
+        pytest.skip("the oldest releases are for the oldest Python, 3.11")
+    declared = PYPROJECT["build-system"]["requires"] + PYPROJECT["project"]["dependencies"]
+    assert all(">=" in requirement for requirement in declared)
+    environment.pip("install", *(requirement.replace(">=", "==") for requirement in declared))
+    environment.pip("install", "--no-build-isolation", "--no-deps", source)
+    environment.check()
