@@ -43,6 +43,6 @@ def recording_library(version=DEFAULT_VERSION, *, stub=False):
     major, minor = map(int, version.split(".")) if isinstance(version, str) else version
     flags = ["-shared", "-fPIC", "-pthread", "-std=gnu11", "-g", "-Wall", "-Wl,-Bsymbolic,-z,defs"]
     flags += [f"-DPOSED_VERSION={1000 * major + 10 * minor}", f"-DIS_STUB={int(stub)}"]
-    key = [flags, include_dir() / "cuda.h", *sorted(SOURCES.glob("*.[ch]"))]
+    key = [c_compiler(), flags, include_dir() / "cuda.h", *sorted(SOURCES.glob("*.[ch]"))]
     # Under the name libcuda.so.1 it would answer later loads of the real driver.
     return built_once("librecording.so", key, lambda output: _compile(output, flags))
