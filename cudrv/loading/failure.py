@@ -61,19 +61,11 @@ def explain_load_failure(plan: LoadPlan, error: DriverError, jit_log: str) -> Ex
             f"{name} is relocatable (built with -rdc or -dc), and the driver refused it with "
             f"{error.name}. Link it first, with cudrv.link([...])"
         )
-    cubin = image._cubin
-    if cubin and cubin.toolkit and cubin.toolkit[0] > plan.cuda[0]:
-        cause = (
-            f"its machine code is from CUDA {dotted(cubin.toolkit)}, which needs "
-            f"{describe_driver((cubin.toolkit[0], 0))}, and this driver is for CUDA "
-            f"{dotted(plan.cuda)}. Update the driver, or build with CUDA {plan.cuda[0]}"
-        )
-    else:
-        cause = (
-            f"its {image.arch} {image.kind} should run on {plan.arch.name}, so it may be damaged "
-            "or use a feature that this driver lacks. Build it again, or update the driver"
-        )
-    message = f"the driver refused {name}: {cause}\n{excerpt(jit_log)}".rstrip()
+    message = (
+        f"the driver refused {name}. Its {image.arch} {image.kind} should run on {plan.arch.name}, "
+        "so it may be damaged or use a feature that this driver lacks. Build it again, or update "
+        f"the driver.\n{excerpt(jit_log)}"
+    ).rstrip()
     if error.code != NO_BINARY_FOR_GPU:
         return _reworded(error, message)
     return _with_verdict(plan, error, f"{message}\n{error}")

@@ -36,7 +36,8 @@ def sass_of(bundles: Sequence[Bundle], kernel: str | None, arch: Arch | None) ->
     """
     symbol = None
     if kernel is not None:
-        symbol = find_symbol(kernel, [name for bundle in bundles for name in bundle.kernel_names])
+        names = dict.fromkeys(name for bundle in bundles for name in bundle.kernel_names)
+        symbol = find_symbol(kernel, names)
         bundles = [bundle for bundle in bundles if symbol in bundle.kernel_names]
     listings = []
     for bundle in bundles:

@@ -17,6 +17,7 @@ from cudrv.toolchain.nvrtc import run_nvrtc
 _PROBE = b"\n\ntemplate <class CudrvKernel> __global__ void cudrv_probe() {}\n"
 _PARAMETERS = re.compile(r"void cudrv_probe<void \((.*)\)[ \w]*>\(\)")
 _SCOPE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[{}]|\b(\w+)\s*\(")
+_DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _SYNTAX_ONLY_SINCE = (12, 4)
 
 
@@ -46,7 +47,8 @@ def _namespaces(source: bytes) -> dict[str, str]:
     """The namespace, as "::a::b", in which each name first stands before a parenthesis."""
     found: dict[str, str] = {}
     scopes: list[str] = []
-    for token in _SCOPE.finditer(COMMENT_OR_STRING.sub("", source.decode(errors="replace"))):
+    text = COMMENT_OR_STRING.sub("", source.decode(errors="replace")).replace("\\\n", "")
+    for token in _SCOPE.finditer(_DIRECTIVE.sub("", text)):
         if token[2]:
             found.setdefault(token[2], "".join(scopes))
         elif token[0] != "}":

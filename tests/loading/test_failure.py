@@ -86,7 +86,13 @@ def test_a_relocatable_object_points_to_link():
 
 def test_machine_code_of_a_newer_major_release_names_the_driver():
     error = explain(plan(samples.cubin(AXPY), cuda=(11, 8)), INVALID_IMAGE)
-    assert "this driver is for CUDA 11.8" in str(error) and error.code == INVALID_IMAGE
+    assert "CUDA 11.8 driver" in str(error) and not error.verdict.runs
+
+
+def test_a_refusal_that_the_file_does_not_explain_keeps_the_drivers_words():
+    error = explain(plan(samples.cubin(AXPY)), INVALID_IMAGE)
+    assert "may be damaged" in str(error) and "the driver's words" in str(error)
+    assert explain(plan(samples.cubin(AXPY)), NO_BINARY).verdict.runs
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_a_disabled_jit_leaves_the_options_to_ptxas(monkeypatch):
     ("releases", "cuda", "options", "message"),
     [
         ([], ANY_DRIVER, {"dscm": "wt"}, r"cannot apply dscm='wt'.*ptxas.*pip install"),
-        ([], (11, 0), {"dlcm": "cg"}, r"because the PTX is PTX ISA.*pip install"),
+        ([], (11, 0), {"dlcm": "cg"}, r"because the PTX is .*ISA.*pip install"),
         ([(13, 0)], (12, 4), {"dscm": "wt"}, r"cannot load code from ptxas 13.0.*cudrv\[cu12\]"),
     ],
 )

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 
-
 import cudrv
 from cudrv.toolchain import tools
 from tests.toolchain import samples
