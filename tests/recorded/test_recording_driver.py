@@ -27,8 +27,9 @@ PTX = b"""
 { .shared .align 4 .b8 tile[1024]; ret; }
 """
 CUDA_SOURCE = """
-__device__ int table[16];
-extern "C" __global__ void __launch_bounds__(256) scale(float* x, float a, int4 v) {
+__managed__ int table[16];
+struct alignas(64) Wide { int x, y; };
+extern "C" __global__ void __launch_bounds__(256) scale(float* x, float a, Wide v) {
     __shared__ float tile[256];
     tile[threadIdx.x] = a * table[v.x];
     __syncthreads();
@@ -201,7 +202,7 @@ def test_layouts_are_read_from_what_nvcc_makes(cuda, tmp_path, kind):
     layout, out = [], ffi.new("size_t[2]")
     while cuda.cuFuncGetParamInfo(f, len(layout), out, out + 1) == 0:
         layout.append(tuple(out))
-    assert layout == [(0, 8), (8, 4), (16, 16)]
+    assert layout == [(0, 8), (8, 4), (48, 64)]
     assert [cuda.get("int", "cuFuncGetAttribute", a, f) for a in (0, 1)] == [256, 1024]
     assert cuda.cuModuleGetGlobal_v2(ffi.NULL, out, cuda.module, b"table") == 0
     assert out[0] == 64
@@ -283,6 +284,53 @@ def test_a_capture_forks_joins_and_replays(cuda, joined):
     assert cuda.cuModuleUnload(cuda.module) == 0
     assert cuda.cuGraphLaunch(executable, side) == error("INVALID_HANDLE")
     assert "outlived a module" in cuda.violation()
+
+
+def test_a_replay_uses_the_parameters_set_on_its_node(cuda):
+    stream, f, graph = cuda.stream(), cuda.kernel(), ffi.new("CUgraph *")
+    status, nodes, count = ffi.new("int *"), ffi.new("CUgraphNode **"), ffi.new("size_t *")
+    assert cuda.cuStreamBeginCapture_v2(stream, 0) == cuda.launch(f, 1, stream) == 0
+    assert cuda.cuStreamGetCaptureInfo_v2(stream, status, ffi.NULL, ffi.NULL, nodes, count) == 0
+    (node,) = nodes[0][0 : count[0]]
+    assert cuda.cuStreamEndCapture(stream, graph) == 0
+    executable = cuda.get("CUgraphExec", "cuGraphInstantiateWithFlags", graph[0], 0)
+    value = ffi.new("char[32]", b"\x09")
+    pointers = ffi.new("void *[]", [value] * 3)
+    params = ffi.new("CUDA_KERNEL_NODE_PARAMS_v2 *", [f, 2, 1, 1, 64, 1, 1, 0, pointers])
+    assert cuda.cuGraphExecKernelNodeSetParams_v2(executable, node, params) == 0
+    assert cuda.cuGraphLaunch(executable, stream) == 0
+    replayed = cuda.driver.launches[-1]
+    assert (replayed.grid, replayed.params[0][0]) == ((2, 1, 1), 9)
+    assert cuda.cuGraphDestroy(graph[0]) == 0
+    assert cuda.cuGraphExecKernelNodeSetParams_v2(executable, node, params) != 0
+    assert "graph node" in cuda.violation()
+
+
+def test_pointers_are_told_apart(cuda):
+    def type_and_device(address):
+        out = ffi.new("int[2]")
+        assert cuda.cuPointerGetAttributes(2, [2, 9], [out, out + 1], address) == 0
+        return tuple(out)
+
+    assert type_and_device(cuda.get("HostPointer", "cuMemHostAlloc", 64, 1) + 63) == (1, 0)
+    cuda.get("CUcontext", "cuCtxCreate_v2", 0, 1)
+    assert type_and_device(cuda.alloc() + 8) == (2, 1)
+    assert type_and_device(id(cuda)) == (0, -2)
+
+
+def test_memory_is_shared_with_another_process(cuda):
+    address, handle = cuda.alloc(4), ffi.new("CUipcMemHandle *")
+    cuda.driver.write(address, b"abcd")
+    assert cuda.cuIpcGetMemHandle(handle, address) == 0
+    child = """
+        import os, sys
+        from tests.recorded.test_recording_driver import Cuda, ffi
+        cuda, handle = Cuda(os.environ["CUDRV_LIBCUDA"]), [bytes.fromhex(sys.argv[1])]
+        address = cuda.get("CUdeviceptr", "cuIpcOpenMemHandle_v2", handle, 1)
+        assert cuda.cuMemsetD8Async(address, 0, 2, 0) == cuda.cuIpcCloseMemHandle(address) == 0
+    """
+    run_script(child, ffi.buffer(handle)[:].hex())
+    assert cuda.driver.read(address, 4) == b"\0\0cd"
 
 
 def test_failures_strike_on_request(cuda):

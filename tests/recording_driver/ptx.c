@@ -45,6 +45,7 @@ static Scanner variable(Scanner *s, size_t *size, size_t *align) {
     *size = *align = 0;
     while (next(s) && *s->word == '.') {
         if (is(s, ".ptr")) pointer = true;
+        else if (is(s, ".attribute")) while (next(s) && !is(s, ")")) {}
         else if (is(s, ".align")) *(pointer ? &(size_t){0} : align) = number(s);
         else if (s->word[1] == 'v') lanes = atoi(s->word + 2);
         else if (isdigit((unsigned char)s->word[2])) *size = lanes * atoi(s->word + 2) / 8;
@@ -68,12 +69,13 @@ static Symbol *entry(Scanner *s, int sm, Symbol **symbols) {
     next(s);
     Symbol *kernel = add_symbol(symbols, s->word, s->length, true, sm);
     int *attributes = kernel->attributes;
-    size_t end = 0, size, align;
+    /* Parameters are aligned in the constant bank, where they start at a place set by the GPU. */
+    size_t start = sm >= 100 ? 0x380 : sm >= 90 ? 0x210 : 0x160, end = start, size, align;
     unsigned dims[3];
     while (next(s) && !is(s, "{") && !is(s, ";")) {
         if (is(s, ".param")) {
             variable(s, &size, &align);
-            set_param(kernel, kernel->param_count, ROUND_UP(end, align), size);
+            set_param(kernel, kernel->param_count, ROUND_UP(end, align) - start, size);
             end = ROUND_UP(end, align) + size;
         } else if (is(s, ".maxntid") || is(s, ".reqntid")) {
             unsigned *block = is(s, ".reqntid") ? kernel->required_block : dims;
