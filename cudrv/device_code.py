@@ -124,7 +124,7 @@ class DeviceCode:
 
         `arch` is a GPU's architecture or name (`"sm_90"`, `"9.0"`, `"H100"`). `cuda` is the
         driver's CUDA version (`"12.4"`); without it the driver is taken to be new enough.
-        The first 32 MiB of the chosen images are opened too: damage there means it does not run.
+        The first 16 MiB of the chosen images are opened too: damage there means it does not run.
         """
         from cudrv.code.selection import Target  # A plain load needs none of this.
         from cudrv.code.verification import verified_verdict

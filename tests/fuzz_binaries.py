@@ -50,7 +50,7 @@ def samples():
 
 
 def damage(data, rng):
-    """Change a few places. Headers and tables lie at the ends, so those get more than their share."""
+    """Change a few places. Headers and tables lie at the ends, so most changes go there."""
     data = bytearray(data)
     for _ in range(rng.choice((1, 1, 2, 3, 8))):
         size = len(data)

@@ -85,7 +85,7 @@ def test_what_is_not_device_code_is_named(tmp_path):
 def test_a_large_file_of_another_kind_is_refused_unread(tmp_path):
     with open(tmp_path / "weights.bin", "wb") as file:
         file.truncate(900 << 20)
-    with pytest.raises(InvalidCodeError, match="weights.bin: it is not PTX"):
+    with pytest.raises(InvalidCodeError, match=r"weights\.bin: it is not PTX"):
         DeviceCode(tmp_path / "weights.bin")
 
 
@@ -202,7 +202,7 @@ def test_saving_onto_the_source_loses_nothing(limit, tmp_path, monkeypatch):
 
 
 def test_saving_into_a_missing_folder_names_the_path(path):
-    with pytest.raises(FileNotFoundError, match="missing/out.fatbin"):
+    with pytest.raises(FileNotFoundError, match=r"missing/out\.fatbin"):
         DeviceCode(path).save(path.parent / "missing" / "out.fatbin")
 
 

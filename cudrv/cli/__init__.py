@@ -7,6 +7,7 @@ from the parsed arguments to the exit status.
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -35,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)  # A scan keeps what it makes; searching that is a fifth of its time.
     try:
         return _run(arguments)
     except BrokenPipeError:
@@ -48,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(f"{place}{error.strerror or error}")
     except (Error, ValueError) as error:
         complain(str(error))
+    finally:
+        gc.set_threshold(*thresholds)
     return BAD_INPUT
 
 

@@ -43,8 +43,10 @@ class Bundle:
         """Whether it was built with `-rdc` and has not been device-linked."""
         if self._relocatable is not None:
             return self._relocatable
-        cubin = self.newest_first[0]._cubin if self.images else None
-        return cubin is not None and cubin.relocatable
+        with suppress(InvalidCodeError):  # Damage is reported if that image is ever used.
+            cubin = self.newest_first[0]._cubin if self.images else None
+            return cubin is not None and cubin.relocatable
+        return False
 
     @cached_property
     def newest_first(self) -> tuple[Image, ...]:
@@ -75,20 +77,34 @@ class Bundle:
 
     def ptx_params(self, symbol: str) -> tuple[Param, ...] | None:
         """A kernel's parameters as any PTX here declares them, or None."""
-        for bundle in (self, *self.link_inputs):
-            for image in bundle.newest_first:
-                # PTX that cannot be read must not stop the machine code beside it from running.
-                with suppress(InvalidCodeError):
-                    if image.kind == "ptx" and (kernel := image._kernel(symbol)):
-                        return kernel.params
-        return None
+        ptx = next((image for image in self.newest_first if image.kind == "ptx"), None)
+        with suppress(InvalidCodeError):
+            if ptx and (kernel := ptx._kernel(symbol)):  # The usual case reads just that kernel.
+                return kernel.params
+        return self._look_up_params(symbol)
 
     def with_types(self, kernel: KernelInfo, compiled_signature: str | None = None) -> KernelInfo:
         """Add what the PTX here, and the compiler, know of a kernel's parameters."""
         layout = [(param.offset, param.size) for param in kernel.params]
-        ptx_params = self.ptx_params(kernel.name)
+        ptx_params = self._look_up_params(kernel.name)
         params = resolve_params(kernel.name, layout, ptx_params, None, compiled_signature)
         return replace(kernel, params=params)
+
+    def _look_up_params(self, symbol: str) -> tuple[Param, ...] | None:
+        for bundle in (self, *self.link_inputs):
+            if symbol in bundle._params_by_symbol:
+                return bundle._params_by_symbol[symbol]
+        return None
+
+    @cached_property
+    def _params_by_symbol(self) -> dict[str, tuple[Param, ...]]:
+        found = {}
+        for image in reversed(self.newest_first):
+            # PTX that cannot be read must not stop the machine code beside it from running.
+            with suppress(InvalidCodeError):
+                if image.kind == "ptx":
+                    found.update({kernel.name: kernel.params for kernel in image.kernels})
+        return found
 
 
 def distinct_kernels(bundles: Sequence[Bundle]) -> list[tuple[Bundle, KernelInfo]]:

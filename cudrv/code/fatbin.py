@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from cudrv.code.arch import Arch
@@ -28,6 +29,7 @@ _HOSTS = {LINUX: "linux", 0x20: "mac", 0x40: "windows"}
 _CODECS = {0: None, 0x2000: "lz4", 0x8000: "zstd"}
 _CODEC_FLAGS = 0xF000
 _MAX_SM = 9999
+_USUAL_HEADER_BYTES = 256
 _SIGNATURE = MAGIC + b"\x01\x00\x10\x00"
 
 
@@ -134,19 +136,15 @@ class _Reader:
         self._budget.spend()
         images, offset = [], CONTAINER.size
         while offset < container.size:
-            entry = Entry._make(container.unpack(ENTRY, offset, "an entry's header"))
-            if entry.header_size < ENTRY.size:
-                raise damaged(f"an entry's header claims to have {entry.header_size} bytes")
-            header = container.part(offset, entry.header_size, "an entry's header")
-            stored = container.part(offset + header.size, entry.stored_size, "an image")
-            payload = _payload(entry, stored)
+            entry, header = _entry_at(container, offset)
+            payload = _payload(entry, container, offset + header.size)
             self._budget.spend(payload.size)
             if entry.kind == GROUP:
                 images += self._group(entry, header, payload, origin)
             else:
                 _strings_end(entry, header)
                 images.append(_image(entry, header, payload, entry.flags, origin))
-            offset += header.size + stored.size
+            offset += header.size + entry.stored_size
         return images
 
     def _group(self, group: Entry, header: Blob, stream: Payload, origin: str) -> list[Image]:
@@ -167,7 +165,21 @@ class _Reader:
         return images
 
 
-def _payload(entry: Entry, stored: Blob) -> Payload:
+def _entry_at(container: Blob, offset: int) -> tuple[Entry, Blob]:
+    """An entry's fixed fields and its whole header, nearly always from one read of the file."""
+    start = container.peek(offset, _USUAL_HEADER_BYTES)
+    if len(start) < ENTRY.size:
+        container.require(offset, ENTRY.size, "an entry's header")
+    entry = Entry._make(ENTRY.unpack_from(start))
+    if entry.header_size < ENTRY.size:
+        raise damaged(f"an entry's header claims to have {entry.header_size} bytes")
+    if entry.header_size <= len(start):
+        return entry, Blob(start, 0, entry.header_size)
+    return entry, container.part(offset, entry.header_size, "an entry's header")
+
+
+def _payload(entry: Entry, container: Blob, offset: int) -> Payload:
+    stored = container.part(offset, entry.stored_size, "an image")
     codec = _CODECS.get(entry.flags & _CODEC_FLAGS, "unknown")
     if codec is not None:
         stored = stored.part(0, entry.compressed_size, "a compressed image")
@@ -195,9 +207,8 @@ def _strings_end(entry: Entry, header: Blob) -> int:
 
 
 def _image(entry: Entry, header: Blob, payload: Payload, storage: int, origin: str) -> Image:
-    if entry.sm > _MAX_SM:
-        raise damaged(f"an image claims to be for sm_{entry.sm}")
     flags, name, options = entry.flags, "", ""
+    arch, host = _target(entry.sm, flags)
     if entry.name_offset and entry.kind in _KINDS:
         name = _text(header, entry.name_offset, entry.name_size)
     if entry.options_offset and entry.kind == PTX:
@@ -206,15 +217,24 @@ def _image(entry: Entry, header: Blob, payload: Payload, storage: int, origin: s
         kind=_KINDS.get(entry.kind, "unknown"),
         version=(entry.major, entry.minor),
         compressed=bool(storage & _CODEC_FLAGS),
-        host=next((host for flag, host in _HOSTS.items() if flags & flag), None),
+        host=host,
         is_64_bit=bool(flags & IS_64_BIT),
         debug=bool(flags & DEBUG),
         identifier=name or None,
         ptxas_options=options,
-        _arch=Arch(entry.sm, next((s for s, flag in SUFFIX_FLAGS.items() if flags & flag), "")),
+        _arch=arch,
         _payload=payload,
         _origin=origin,
     )
+
+
+@lru_cache(maxsize=256)
+def _target(sm: int, flags: int) -> tuple[Arch, str | None]:
+    """The architecture and the host. A large library repeats a few of them thousands of times."""
+    if sm > _MAX_SM:
+        raise damaged(f"an image claims to be for sm_{sm}")
+    suffix = next((suffix for suffix, flag in SUFFIX_FLAGS.items() if flags & flag), "")
+    return Arch(sm, suffix), next((host for flag, host in _HOSTS.items() if flags & flag), None)
 
 
 def _text(header: Blob, offset: int, size: int) -> str:

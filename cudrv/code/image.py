@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
@@ -46,7 +46,7 @@ class Image:
     _payload: Payload
     _origin: str
     _is_clean: bool = False  # PTX that has been through `decode_ptx` already.
-    _kept: list[Cubin | Ptx] = field(default_factory=list)  # The reader, once it is worth keeping.
+    _kept: Cubin | Ptx | None = None  # The reader, once it is worth keeping.
 
     def __repr__(self) -> str:
         stored = ", compressed" if self.compressed else ""
@@ -54,7 +54,7 @@ class Image:
 
     def __getstate__(self) -> dict[str, object]:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return {**fields, "_kept": []}
+        return {**fields, "_kept": None}
 
     @property
     def arch(self) -> str:
@@ -130,12 +130,12 @@ class Image:
             raise located(error, f"{self._origin}, {self.arch}") from None
 
     def _reader(self, keep: bool) -> Cubin | Ptx:
-        if self._kept:
-            return self._kept[0]
+        if self._kept is not None:
+            return self._kept
         data = self._read_data()
         reader = Cubin(data) if self.kind == "cubin" else Ptx(data.decode("ascii"))
         if keep:
-            self._kept.append(reader)
+            object.__setattr__(self, "_kept", reader)
         return reader
 
     def _read_data(self) -> bytes:
@@ -154,7 +154,7 @@ def cubin_image(data: bytes, origin: str) -> Image:
         _arch=cubin.arch,
         _payload=Payload.plain(Blob.of(data)),
         _origin=origin,
-        _kept=[cubin],
+        _kept=cubin,
     )
 
 
@@ -168,6 +168,6 @@ def ptx_image(source: bytes | str, origin: str) -> Image:
         _arch=parse_arch(ptx.target),
         _payload=Payload.plain(Blob.of(text.encode("ascii"))),
         _origin=origin,
-        _kept=[ptx],
+        _kept=ptx,
         _is_clean=True,
     )

@@ -4,7 +4,8 @@ from cudrv.errors import InvalidCodeError
 
 MAX_WHOLE_FILE_BYTES = 16 << 20  # Larger files stay on disk and are read on demand.
 MAX_IMAGE_BYTES = 1 << 30
-MAX_PARTS = 250_000  # Fat binaries, images and archive members of one file, together.
+FREE_PARTS = 100_000  # Fat binaries, images and members of one file, together.
+BYTES_PER_PART = 2048  # A file may have one more part for each.
 MAX_SECTIONS = 1_000_000
 MAX_NAME_BYTES = 4096  # Of a member of an archive.
 FREE_EXPANSION_BYTES = 256 << 20
@@ -16,6 +17,7 @@ class Budget:
 
     def __init__(self, file_size: int) -> None:
         self._max_bytes = FREE_EXPANSION_BYTES + MAX_EXPANSION_RATIO * file_size
+        self._max_parts = FREE_PARTS + file_size // BYTES_PER_PART
         self._bytes = 0
         self._parts = 0
 
@@ -23,10 +25,10 @@ class Budget:
         """Count one more part, which unpacks to that many bytes."""
         self._parts += 1
         self._bytes += unpacked_bytes
-        if self._parts > MAX_PARTS:
+        if self._parts > self._max_parts:
             raise InvalidCodeError(
-                f"it has more than {MAX_PARTS:,} fat binaries, images and members, which is "
-                "cudrv's limit for one file; read its parts one at a time"
+                f"it has more than {self._max_parts:,} fat binaries, images and members, which is "
+                "cudrv's limit for a file of its size; read its parts one at a time"
             )
         if self._bytes > self._max_bytes:
             raise InvalidCodeError(

@@ -9,7 +9,7 @@ from cudrv.code.selection import Target
 from cudrv.code.verdict import Verdict
 from cudrv.errors import InvalidCodeError
 
-MAX_BYTES_VERIFIED = 32 << 20
+MAX_BYTES_VERIFIED = 16 << 20
 
 
 def verified_verdict(

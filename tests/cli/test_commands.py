@@ -74,7 +74,7 @@ def test_inspect(cudrv, fatbin):
 
 def test_inspect_keeps_the_inputs_of_a_device_link_apart(cudrv):
     unlinked = binaries.host_object("part", "sm_90", "compute_90", flags=["-rdc=true"])
-    linked = binaries.shared_library(unlinked, flags=("-arch=sm_90", "-rdc=true"))
+    linked = binaries.shared_library(unlinked, flags=("-arch=sm_90",))
     assert "--all also lists the 1 input" in cudrv("inspect", linked)
     images = cudrv("inspect", linked, "--all", "--json")["files"][0]["images"]
     assert [image["relocatable"] for image in images] == [False, True, True]

@@ -45,7 +45,7 @@ def test_a_stripped_program(tmp_path):
 def test_relocatable_code_is_kept_apart_and_its_ptx_gives_the_types():
     unlinked = binaries.host_object("part", "sm_90", "compute_90", flags=["-rdc=true"])
     assert [bundle.relocatable for bundle in DeviceCode(unlinked)._bundles] == [True]
-    linked = binaries.shared_library(unlinked, flags=("-arch=sm_90", "-rdc=true"))
+    linked = binaries.shared_library(unlinked, flags=("-arch=sm_90",))
     code = DeviceCode(linked)
     assert count_images(code) == listed_by_cuobjdump(linked) == (1, 0)
     assert [param.type for param in code.kernels[0].params] == [".u64"]
@@ -74,12 +74,12 @@ def test_a_thin_archive_reads_nothing_outside_its_folder(tmp_path, monkeypatch):
     shutil.copy(binaries.mixed_objects()[0], "part.o")
     run("ar", "qcT", "inner/lib.a", "part.o")
     run("ar", "qcT", "lib.a", "part.o")
-    with pytest.raises(InvalidCodeError, match="part.o lies outside its folder"):
+    with pytest.raises(InvalidCodeError, match=r"part\.o lies outside its folder"):
         DeviceCode("inner/lib.a")
     with pytest.raises(InvalidCodeError, match="thin archive and its members are other files"):
         DeviceCode((tmp_path / "lib.a").read_bytes())
     os.remove("part.o")
-    with pytest.raises(InvalidCodeError, match="part.o is missing"):
+    with pytest.raises(InvalidCodeError, match=r"part\.o is missing"):
         DeviceCode("lib.a")
 
 

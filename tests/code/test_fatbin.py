@@ -159,12 +159,12 @@ def test_a_zstd_frame_that_states_no_size(cubin):
 
 
 def test_a_decompression_bomb_is_refused_from_its_headers():
-    with pytest.raises(InvalidCodeError, match="claims to unpack to .* past the limit"):
+    with pytest.raises(InvalidCodeError, match=r"claims to unpack to .* past the limit"):
         DeviceCode(container(*[entry(bytes(1 << 20), codec="zstd")] * 1000))
 
 
 def test_too_many_images(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_PARTS", 100)
+    monkeypatch.setattr(limits, "FREE_PARTS", 97)
     with pytest.raises(InvalidCodeError, match="more than 100 fat binaries, images and members"):
         DeviceCode(container(*[entry(b"")] * 100))
 

@@ -48,9 +48,9 @@ def mixed_objects():
 def shared_library(*objects, flags=()):
     """Linked by nvcc, which adds a fat binary with a cubin that has no kernels."""
     libraries = f"-L{tool('nvcc').parents[1] / 'lib'}"
-    command = [tool("nvcc"), "-shared", "-cudart=none", "-Xcompiler=-fPIC", libraries, *flags]
+    command = [tool("nvcc"), "-shared", "-Xcompiler=-fPIC", libraries, *flags]
     return built_once(
-        "libkernels.so", [*objects, flags], lambda out: run(*command, *objects, "-o", out)
+        "libkernels.so", [*objects, command[1:]], lambda out: run(*command, *objects, "-o", out)
     )
 
 

@@ -1,0 +1,1 @@
+"""Measurements against peers. Run each with `python -m benchmarks.NAME`."""

@@ -1,0 +1,118 @@
+"""Listing and checking CUDA libraries, against cuobjdump. No GPU is needed.
+
+    python -m benchmarks.inspection
+
+The large inputs repeat the fat binaries of NVIDIA's nvJPEG in a temporary folder. All files are
+in the page cache.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+from cudrv import DeviceCode
+from cudrv.code.ptx import Ptx
+from cudrv.code.text import decode_ptx
+from tests.support import binaries, vendor
+from tests.support.nvidia import tool
+
+LIBRARIES = (
+    "nvidia-nvjpeg==13.0.4.44",
+    "nvidia-nvjpeg-cu12==12.4.0.76",
+    "nvidia-curand==10.4.0.35",
+)
+# VmHWM is the peak of all resident memory, so private memory is no more than it.
+CHECK = """
+import sys
+from cudrv.cli import main
+status = main(sys.argv[1:])
+print(status, open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr)
+"""
+
+
+def timed(action):
+    """The seconds that one call takes, and its result."""
+    start = time.perf_counter()
+    result = action()
+    return time.perf_counter() - start, result
+
+
+def compare_listing(name, path, repeats):
+    """Print the median time of each to list the images, taking turns."""
+    ours, theirs = [], []
+    for _ in range(repeats):
+        seconds, counts = timed(lambda: binaries.count_images(DeviceCode(path)))
+        ours.append(seconds)
+        command = [tool("cuobjdump"), "-lelf", "-lptx", path]
+        seconds, listed = timed(lambda c=command: subprocess.run(c, capture_output=True))
+        theirs.append(seconds)
+        if listed.stdout.count(b" file ") != sum(counts):
+            raise SystemExit(f"cuobjdump and cudrv disagree on the images of {name}")
+    mine, peer = statistics.median(ours), statistics.median(theirs)
+    print(
+        f"{name:32}{path.stat().st_size / 1e6:9,.0f}{sum(counts):9,}"
+        f"{mine * 1e3:11,.1f}{peer * 1e3:15,.1f}{peer / mine:9.1f}x",
+        flush=True,
+    )
+
+
+def measure_check(name, path, arch):
+    """Print the median time and the peak memory of the whole command."""
+    command = [sys.executable, "-c", CHECK, "check", path, "--arch", arch]
+    runs = [timed(lambda: subprocess.run(command, capture_output=True)) for _ in range(3)]
+    status, peak = runs[-1][1].stderr.split()
+    answer = {b"0": "runs", b"1": "does not run"}[status]
+    seconds = statistics.median(seconds for seconds, _ in runs)
+    print(f"{name:32}{arch:8}{answer:14}{seconds:8.2f}{int(peak) * 1024 / 1e6:10.0f}", flush=True)
+
+
+def write_library(path, size):
+    """A host file of about `size` bytes, full of nvJPEG's fat binaries."""
+    code = DeviceCode(vendor.largest_member(LIBRARIES[0]))
+    unit = b"".join(bundle.checked_bytes(None) for bundle in code._bundles)
+    copies = max(size // len(unit), 1)
+    with open(path, "wb") as file:
+        file.write(binaries.host_elf_head(copies * len(unit)))
+        file.writelines([unit] * copies)
+    return path
+
+
+def measure_ptx():
+    """Print what DeviceCode adds to the PTX reader, on the path of every load."""
+    text = binaries.ptx("sm_90", binaries.RESOURCES).read_text()
+    text += "\n// padding" * max((100_000 - len(text)) // 11, 0)
+    reader, whole = (
+        min(timeit.repeat(action, number=200, repeat=9)) / 200 * 1e6
+        for action in (lambda: Ptx(decode_ptx(text)).target, lambda: DeviceCode(text))
+    )
+    print(f"{len(text) / 1e3:.0f} kB of PTX: reader {reader:.0f} us, DeviceCode {whole:.0f} us")
+
+
+def main():
+    """Run every measurement."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--gigabytes", type=float, nargs="+", default=[1, 10])
+    sizes = parser.parse_args().gigabytes
+    measure_ptx()
+    heading = f"\n{'listing':32}       MB   images  cudrv, ms  cuobjdump, ms  speed-up"
+    print(heading)
+    for requirement in LIBRARIES:
+        compare_listing(requirement, vendor.largest_member(requirement), 9)
+    for gigabytes in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            name = f"synthetic, {gigabytes:g} GB"
+            path = write_library(Path(folder, "large.o"), int(gigabytes * 1e9))
+            print(heading)
+            compare_listing(name, path, 3 if gigabytes <= 1 else 1)
+            print(f"\n{'cudrv check':32}arch    answer         seconds  peak, MB")
+            for arch in ("sm_90", "sm_70"):
+                measure_check(name, path, arch)
+
+
+if __name__ == "__main__":
+    main()
