@@ -18,9 +18,10 @@ from cudrv.system import local_target
 from cudrv.toolchain import link_inputs
 from cudrv.toolchain.compiling import compile_source
 from cudrv.toolchain.link_inputs import Piece
-from cudrv.toolchain.linking import link_pieces
+from cudrv.toolchain.linking import link_pieces, runtime_piece
 from cudrv.toolchain.lto import LTO_MAGIC, lto_fatbin
 from cudrv.toolchain.options import OptionArgs, Options, string_list
+from cudrv.toolchain.tools import device_runtime
 
 _DEFINE = re.compile(r"([^\W\d]\w*(?:\([\w, .]*\))?)(?:=(.*))?")
 _ARCHIVE_MAGICS = (b"!<arch>\n", b"!<thin>\n")
@@ -82,9 +83,9 @@ def link(
     members: list[Piece] = []
     for number, item in enumerate(inputs, 1):
         if isinstance(item, str) and item == "cudadevrt":
-            continue
+            item = device_runtime()
         if (path := _path_of(item)) and path.name == "libcudadevrt.a":
-            pieces.append(Piece(link_inputs.LIBRARY, path.read_bytes(), "cudadevrt"))
+            pieces.append(runtime_piece(path))
             continue
         if ir := _lto_ir(item):
             pieces.append(Piece(link_inputs.LTO_IR, ir, f"input {number}"))
@@ -95,7 +96,7 @@ def link(
         (members if is_library else pieces).extend(
             link_inputs.pieces_of(code._bundles, target, checked)
         )
-    if not pieces and not members:
+    if not members and all(piece.kind == link_inputs.LIBRARY for piece in pieces):
         raise ValueError("link needs at least one input with code of its own")
     cubin, log = link_pieces(link_inputs.without_clashes(pieces, members), target, checked)
     linked = DeviceCode._from_parts(

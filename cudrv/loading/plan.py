@@ -16,7 +16,7 @@ from cudrv.code.selection import jit_environment, obstacle, select_image
 from cudrv.errors import NoKernelImageError, ToolNotFoundError
 from cudrv.toolchain import overrides
 from cudrv.toolchain.options import NO_OPTIONS, Options
-from cudrv.toolchain.ptx_source import require_ptx
+from cudrv.toolchain.ptx_source import is_filler, require_ptx
 
 if TYPE_CHECKING:
     from cudrv.device_code import DeviceCode
@@ -50,7 +50,7 @@ def plan_load(
 ) -> LoadPlan:
     """Plan the load of one of `code`'s bundles on a GPU of `arch`, with a driver for `cuda`."""
     force_ptx, disable_jit = jit_environment()
-    if not options:
+    if not options or (len(code._bundles) > 1 and is_filler(bundle)):
         image = select_image(
             bundle.images, arch, cuda, force_ptx=force_ptx, disable_jit=disable_jit
         )
@@ -82,7 +82,7 @@ def plan_load(
     kernels = image.kernels if options.register_cap else ()
     return plan._replace(
         jit_options=_jit_options(with_recorded),
-        warned_of=overrides.warn_of_foreseen(options, arch, kernels),
+        warned_of=overrides.warn_of_foreseen(options, arch, cuda, kernels),
     )
 
 
@@ -139,7 +139,7 @@ def _through_ptxas(plan: LoadPlan, ptx: Image) -> LoadPlan:
             f'ptxas was found. Run pip install "cudrv[cu{max(major, 12)}]", or update the driver'
         )
     cubin, log, tool = assemble_image(plan.bundle, ptx, plan.arch, plan.options, usable)
-    warn_of_overrides(plan.options, plan.arch, ptx, log)
+    warn_of_overrides(plan.options, plan.arch, tool, ptx, log)
     if tool.release != plan.cuda:
         log += (
             f"\ncudrv: assembled by {tool}, where the driver's JIT is {dotted(plan.cuda)}. To "

@@ -10,7 +10,7 @@ from cudrv.code.image import Image
 from cudrv.toolchain import overrides, tools
 from cudrv.toolchain.logs import kernel_usage
 from cudrv.toolchain.options import Options
-from cudrv.toolchain.ptx_source import choose_ptx, target_for
+from cudrv.toolchain.ptx_source import choose_ptx, is_filler, target_for
 from cudrv.toolchain.ptxas import Assembled, run_ptxas
 
 
@@ -32,10 +32,11 @@ def assemble_image(
     )
 
 
-def warn_of_overrides(options: Options, arch: Arch, ptx: Image, log: str) -> None:
+def warn_of_overrides(options: Options, arch: Arch, tool: tools.Tool, ptx: Image, log: str) -> None:
     """Warn of every option that did not hold when `ptx` was assembled, given the `-v` log."""
     overrides.warn_of_logged(log)
-    covered = overrides.warn_of_foreseen(options, arch, ptx.kernels if options.register_cap else ())
+    kernels = ptx.kernels if options.register_cap else ()
+    covered = overrides.warn_of_foreseen(options, arch, tool.release, kernels)
     registers = {symbol: usage.num_regs for symbol, usage in kernel_usage(log).items()}
     overrides.warn_of_excess(options, registers, covered)
 
@@ -45,18 +46,13 @@ def assemble_bundles(
 ) -> tuple[list[list[bytes]], str]:
     """For each bundle, a new cubin and the PTX that it was made from; and the log.
 
-    A bundle with neither PTX nor kernels, such as nvcc adds when it links, is left out.
+    Fillers are left out.
     """
-    wanted = [
-        bundle
-        for bundle in bundles
-        if any(image.kind == "ptx" for image in bundle.images) or bundle.kernel_names
-    ]
     parts, logs = [], []
-    for bundle in wanted or bundles:
+    for bundle in [bundle for bundle in bundles if not is_filler(bundle)] or bundles:
         image = choose_ptx(bundle, arch, options)
         assembled = assemble_image(bundle, image, arch, options, relocatable=bundle.relocatable)
-        warn_of_overrides(options, arch, image, assembled.log)
+        warn_of_overrides(options, arch, assembled.tool, image, assembled.log)
         parts.append([assembled.cubin, image.data])
         logs.append(assembled.log)
     return parts, "\n".join(logs)

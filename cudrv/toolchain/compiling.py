@@ -76,7 +76,8 @@ def compile_source(
             cache.store(key, cache.Entry(compiled.parts, [manifest, *compiled[1:]]))
     if not compiled.parts[0].startswith(LTO_MAGIC):
         if options:
-            warn_of_overrides(options, arch, ptx_image(compiled.parts[-1], name), compiled.log)
+            ptx = ptx_image(compiled.parts[-1], name)
+            warn_of_overrides(options, arch, tools.library("nvrtc"), ptx, compiled.log)
     elif unused := [flag for flag in options.ptxas_flags if flag not in ("-g", "-lineinfo")]:
         warn(
             f"{some_names(unused)} is ignored with -dlto, where the assembler runs in cudrv.link: "

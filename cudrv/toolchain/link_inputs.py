@@ -17,7 +17,7 @@ from cudrv.code.text import printable
 from cudrv.errors import CompileError
 from cudrv.toolchain.lto import LTO_MAGIC
 from cudrv.toolchain.options import Options
-from cudrv.toolchain.ptx_source import require_ptx
+from cudrv.toolchain.ptx_source import is_filler, require_ptx
 
 # nvJitLinkInputType. Only LTO-IR, which cudrv cannot unpack, goes in as a whole fat binary.
 CUBIN, PTX, LTO_IR, LTO_FATBIN, LIBRARY = 1, 2, 3, 4, 6
@@ -44,7 +44,7 @@ def pieces_of(bundles: Sequence[Bundle], arch: Arch, options: Options) -> Iterat
     """A piece for each translation unit of a file. Of a linked file, those that went into it."""
     units = dict.fromkeys(unit for bundle in bundles for unit in (bundle, *bundle.link_inputs))
     relocatable = [unit for unit in units if unit.relocatable]
-    for bundle in relocatable or [bundle for bundle in bundles if bundle.kernel_names] or bundles:
+    for bundle in relocatable or [bundle for bundle in bundles if not is_filler(bundle)] or bundles:
         yield _piece_of(bundle, arch, options)
 
 
@@ -100,14 +100,25 @@ def without_clashes(pieces: Iterable[Piece], members: Iterable[Piece]) -> list[P
     return kept
 
 
+def undefined_in(pieces: Iterable[Piece]) -> Iterator[str]:
+    """The functions that the pieces declare and leave to another input."""
+    for image in filter(None, (piece.image for piece in pieces)):
+        if ptx := image._ptx:
+            yield from ptx.unresolved
+        else:
+            yield from (name for name, section in _global_symbols(image) if not section)
+
+
 def _definitions(image: Image) -> list[str]:
     if ptx := image._ptx:
         return _PTX_DEFINITION.findall(ptx._code)
-    cubin = image._cubin
-    assert cubin is not None
-    names = elf.StringTable(cubin._read(cubin._symbol_names))
-    return [
-        names[name]
-        for name, kind, _, section, _, _ in SYMBOL.iter_unpack(cubin._symbols)
-        if kind >> 4 == _GLOBAL_BINDING and section and section != _COMMON
-    ]
+    return [name for name, section in _global_symbols(image) if section not in (0, _COMMON)]
+
+
+def _global_symbols(image: Image) -> Iterator[tuple[str, int]]:
+    """The name and the section of each symbol in a cubin that is neither local nor weak."""
+    if cubin := image._cubin:
+        names = elf.StringTable(cubin._read(cubin._symbol_names))
+        for name, kind, _, section, _, _ in SYMBOL.iter_unpack(cubin._symbols):
+            if kind >> 4 == _GLOBAL_BINDING:
+                yield names[name], section

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from cudrv._ffi import ffi
 from cudrv.code.arch import Arch
@@ -11,29 +12,30 @@ from cudrv.code.cubin import Cubin
 from cudrv.code.names import demangle
 from cudrv.errors import CompileError
 from cudrv.toolchain import overrides, tools
-from cudrv.toolchain.link_inputs import CUBIN, LIBRARY, LTO_FATBIN, LTO_IR, PTX, Piece
+from cudrv.toolchain.link_inputs import CUBIN, LIBRARY, LTO_FATBIN, LTO_IR, PTX, Piece, undefined_in
 from cudrv.toolchain.logs import excerpt, needs_device_runtime, undefined_symbols
 from cudrv.toolchain.options import Options
 
 _ERROR = re.compile(r"^(\w+ )?(error|fatal) +:", re.MULTILINE)
-_TOO_NEW = re.compile(r"Unsupported \.version|newer than toolkit|[Vv]ersion.* (newer|mismatch)")
+_TOO_NEW = re.compile(r"Unsupported \.version|newer (than|version)|[Vv]ersion.* (newer|mismatch)")
 # From this release nvJitLink keeps a cache of its own, whose hits have no ptxas log.
-_OWN_CACHE = (12, 4)
+_OWN_CACHE = (12, 5)
 
 
 def link_pieces(pieces: Sequence[Piece], arch: Arch, options: Options) -> tuple[bytes, str]:
     """The linked cubin and the log. cudadevrt is added when the code turns out to need it."""
-    flags = _flags(pieces, arch, options)
-    try:
-        cubin, log = _link(pieces, flags, arch)
-    except CompileError as error:
-        if not needs_device_runtime(undefined_symbols(error.log)):
-            raise
-        runtime = Piece(LIBRARY, tools.device_runtime().read_bytes(), "cudadevrt")
-        cubin, log = _link([*pieces, runtime], flags, arch)
+    has_runtime = any(piece.kind == LIBRARY for piece in pieces)
+    if not has_runtime and needs_device_runtime(undefined_in(pieces)):
+        pieces = [*pieces, runtime_piece(tools.device_runtime())]
+    cubin, log = _link(pieces, _flags(pieces, arch, options), arch)
     if options:
         _warn_of_overrides(pieces, arch, options, Cubin(cubin), log)
     return cubin, log
+
+
+def runtime_piece(path: Path) -> Piece:
+    """cudadevrt, which goes in as it is: options are not meant for it."""
+    return Piece(LIBRARY, path.read_bytes(), "cudadevrt")
 
 
 def _flags(pieces: Sequence[Piece], arch: Arch, options: Options) -> list[str]:
@@ -79,8 +81,13 @@ def _link(pieces: Sequence[Piece], flags: list[str], arch: Arch) -> tuple[bytes,
     names = tools.c_strings(piece.name for piece in pieces)
     result = lib.nvJitLinkCreate(handle, len(words), words)
     linker, culprit = handle[0], None
-    if linker == ffi.NULL:
-        raise _refusal(pieces, None, arch, f"it refused the flags {' '.join(flags)}")
+    if result:  # Some releases crash when asked to destroy a linker that they failed to create.
+        errors = f"it refused the flags {' '.join(flags)}"
+        if linker != ffi.NULL:
+            errors += "\n" + tools.read_log(
+                linker, lib.nvJitLinkGetErrorLogSize, lib.nvJitLinkGetErrorLog
+            )
+        raise _refusal(pieces, None, arch, errors)
     try:
         for piece, name in zip(pieces, names, strict=True):
             if not result:
@@ -103,14 +110,20 @@ def _refusal(pieces: Sequence[Piece], culprit: Piece | None, arch: Arch, log: st
     names = overrides.some_names(piece.name for piece in ([culprit] if culprit else pieces))
     ptx = culprit.data.decode() if culprit and culprit.kind == PTX else ""
     lines = [f"{tool} could not link {names} for {arch.name}:", excerpt(log, ptx)]
-    if undefined := undefined_symbols(log):
+    undefined = undefined_symbols(log)
+    if needs_device_runtime(undefined):
+        lines.append('The code needs the device runtime: add "cudadevrt" to the inputs.')
+    elif undefined:
         lines.append(
             f"No input defines {overrides.some_names(map(demangle, undefined))}. Add the file that "
             "does, built with nvcc -dc or nvrtc_options=['-rdc=true']: without that, device "
             'functions are dropped. Check too that both sides agree on extern "C".'
         )
     elif _TOO_NEW.search(log):
-        lines.append(f"An input is newer than {tool}. Run `pip install -U nvidia-nvjitlink`.")
+        lines.append(
+            f"An input is newer than {tool}. Build it with CUDA {tool.version} or older, or "
+            "run `pip install -U nvidia-nvjitlink`."
+        )
     return CompileError("\n".join(lines), log)
 
 
@@ -122,6 +135,6 @@ def _warn_of_overrides(
     if any(piece.kind == LIBRARY for piece in pieces):  # cudadevrt brings kernels of its own.
         assembled = set(re.findall(r"Compiling entry function '(\S+)'", log))
         kernels = tuple(kernel for kernel in kernels if kernel.name in assembled)
-    covered = overrides.warn_of_foreseen(options, arch, kernels)
+    covered = overrides.warn_of_foreseen(options, arch, tools.library("nvJitLink").release, kernels)
     registers = {kernel.name: kernel.num_regs or 0 for kernel in kernels}
     overrides.warn_of_excess(options, registers, covered)

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from types import FrameType
 
-from cudrv.code.arch import Arch
+from cudrv.code.arch import Arch, Version, dotted
 from cudrv.code.kernel import KernelInfo
 from cudrv.code.text import printable
 from cudrv.errors import OptionIgnoredWarning
@@ -21,6 +21,7 @@ _OVERRIDE = re.compile(
     r"redefinition for option|followed by).*)",
     re.MULTILINE,
 )
+_DROPS_CACHE_MODIFIERS = ((12, 4), (12, 5))
 _OVERRIDE_FLAG = "override-directive-values"
 _OVERRIDE_ADVICE = f"Change the kernel, or add ptxas_options=['--{_OVERRIDE_FLAG}']"
 
@@ -46,8 +47,18 @@ def warn_of_logged(log: str) -> None:
         warn(printable(text))
 
 
-def warn_of_foreseen(options: Options, arch: Arch, kernels: Iterable[KernelInfo]) -> frozenset[str]:
-    """Warn of what the options and the kernels' directives give away. Returns whom it covers."""
+def warn_of_foreseen(
+    options: Options, arch: Arch, release: Version, kernels: Iterable[KernelInfo]
+) -> frozenset[str]:
+    """Warn of what is known before assembling with CUDA `release`. Returns the kernels covered."""
+    if release in _DROPS_CACHE_MODIFIERS and any(
+        flag in ("dlcm", "dscm", "def-load-cache", "def-store-cache")
+        for flag, _, _ in split_flags(options.ptxas_flags)
+    ):
+        warn(
+            f"the assembler of CUDA {dotted(release)} ignores dlcm and dscm. Use that of 12.6 or "
+            'later: pip install -U "cudrv[cu12]", and load DeviceCode(...).assemble(arch, ...)'
+        )
     if options.debug and options.lineinfo:
         warn("lineinfo=True is ignored: debug=True already records the lines")
     cap = options.register_cap

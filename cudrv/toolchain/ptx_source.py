@@ -9,6 +9,11 @@ from cudrv.code.selection import ptx_mismatch, select_image
 from cudrv.toolchain.options import Options
 
 
+def is_filler(bundle: Bundle) -> bool:
+    """Whether a bundle is machine code with no kernel, such as nvcc adds when it links."""
+    return all(image.kind == "cubin" for image in bundle.images) and not bundle.kernel_names
+
+
 def require_ptx(bundle: Bundle, arch: Arch, options: Options) -> None:
     """Refuse a bundle that has nothing to assemble."""
     if not any(image.kind == "ptx" for image in bundle.images):

@@ -8,9 +8,11 @@ import pytest
 
 import cudrv
 from cudrv import DeviceCode, NoKernelImageError, OptionIgnoredWarning, ToolNotFoundError
-from cudrv.loading.plan import warn_if_overridden
+from cudrv.code.arch import Arch
+from cudrv.loading.plan import plan_load, warn_if_overridden
+from cudrv.toolchain.options import Options
 from tests.loading.planning import plan, pretend_ptxas
-from tests.support.nvidia import include_dir
+from tests.support.nvidia import include_dir, nvcc
 from tests.toolchain import samples
 from tests.toolchain.samples import AXPY, BOUNDED, CALLEE, CALLER, CAPPED, LOADS, REGISTERS, STORES
 
@@ -70,6 +72,13 @@ def test_the_jit_gets_a_fat_binarys_ptx_with_its_options(options, expected, monk
         constant(name): constant(value) if isinstance(value, str) else value
         for name, value in expected.items()
     }
+
+
+def test_the_empty_cubin_that_nvcc_adds_to_a_library_does_not_refuse_options():
+    code = DeviceCode(nvcc(AXPY, "-shared", "-arch=sm_90", "-Xcompiler=-fPIC", suffix=".so"))
+    plans = [plan_load(code, b, Arch(90), ANY_DRIVER, Options(dlcm="cg")) for b in code._bundles]
+    assert sorted(planned.image.kind for planned in plans) == ["cubin", "ptx"]
+    assert LOADS["cg"] in code.assemble("sm_90", dlcm="cg").sass("axpy")
 
 
 def test_other_options_take_ptxas_together_with_the_rest():
@@ -146,6 +155,15 @@ def test_a_foreseen_override_warns_once_on_either_route(route, flags, cap, messa
         planned = plan(samples.ptx(REGISTERS, *flags), max_registers=cap, **route)
         warn_if_overridden(planned, "heavy", 56)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("options", [{"dlcm": "cg"}, {"dscm": "wt"}])
+def test_the_releases_that_drop_cache_modifiers_warn(options, monkeypatch):
+    text = ".version 7.8\n.target sm_80\n.address_size 64\n.entry k() { ret; }"
+    pretend_ptxas(monkeypatch, (12, 4), (12, 6))
+    plan(text, cuda=(12, 6), **options)
+    with pytest.warns(OptionIgnoredWarning, match=r"CUDA 12\.4 ignores dlcm and dscm"):
+        plan(text, cuda=(12, 4), **options)
 
 
 def test_the_drivers_figure_reveals_any_other_override():

@@ -70,6 +70,7 @@ def test_saved_lto_code_is_a_fat_binary_to_nvidias_tools(tmp_path):
     "runtime", [lambda: [], lambda: ["cudadevrt"], lambda: [tools.device_runtime()]]
 )
 def test_dynamic_parallelism_gets_the_device_runtime(runtime):
+    assert is_loadable(cudrv.link([FORMS["compiled"](NESTED_LAUNCH), *runtime()], "sm_90"))
     code = cudrv.link([NESTED_LAUNCH, *runtime()], "sm_90", max_registers=64)
     assert is_loadable(code) and "parent" in [kernel.name for kernel in code.kernels]
 
