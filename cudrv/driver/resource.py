@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from enum import Enum
 from typing import Any, ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
 
 from cudrv.driver.handle import Handle
@@ -45,6 +46,7 @@ class _HasHandle(Protocol):
 
 
 State = TypeVar("State", bound=_HasHandle)
+Member = TypeVar("Member", bound=Enum)
 
 
 class Resource(Closable, Generic[State]):
@@ -100,3 +102,12 @@ def expect(value: object, kind: type, what: str) -> None:
     """Raise `TypeError` unless `value` is a `kind`."""
     if not isinstance(value, kind):
         raise TypeError(f"{what} must be a cudrv.{kind.__name__}, not {type(value).__name__}.")
+
+
+def member(kind: type[Member], value: Any) -> Member:
+    """`value` as a member of the enum `kind`. A plain int will do, but not another enum's."""
+    if isinstance(value, kind):
+        return value
+    if type(value) is not int:
+        raise TypeError(f"Expected a cudrv.{kind.__name__}, not {value!r}.")
+    return kind(value)

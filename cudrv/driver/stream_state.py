@@ -18,6 +18,7 @@ from cudrv.driver.handle import NOT_YET, Handle
 from cudrv.driver.library import raw
 from cudrv.driver.resource import Resource
 from cudrv.driver.waiting import is_ready, on_main_thread, spin, wait_for_event
+from cudrv.errors import DriverError
 
 if TYPE_CHECKING:
     from cudrv.memory.recording import Recording
@@ -110,6 +111,18 @@ class StreamState:
         if code := raw.cuEventRecord(fence.event, self.value):
             raise driver_error(code, "cuEventRecord")
         return fence
+
+    def mark_after_work(self) -> Mark:
+        """The mark to stamp on work that was just queued."""
+        if not self.eager:
+            return self.mark
+        mark = Mark()
+        try:
+            mark.fence = self.new_fence()
+        except DriverError:  # There is no later chance, so the work has to end here.
+            self.synchronize()
+            raise
+        return mark
 
     def close_mark(self, mark: Mark) -> Fence:
         """The fence of one of this stream's marks, recorded now if it has none."""

@@ -1,0 +1,292 @@
+"""`Context`: one GPU, and the maker of everything else."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import uuid
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Unpack
+
+from numpy.typing import DTypeLike
+
+from cudrv._ffi import ffi
+from cudrv.array import DeviceArray, whole_array
+from cudrv.device_code import Source
+from cudrv.driver import constants as c
+from cudrv.driver.calls import cu, device_attribute, fetch, start_driver
+from cudrv.driver.context_state import ContextState, existing_context, new_context, primary_context
+from cudrv.driver.host_functions import raise_failure
+from cudrv.driver.resource import Resource, expect, integer, member
+from cudrv.driver.stream_state import default_stream, existing_stream, new_stream
+from cudrv.enums import ContextFlags, DeviceAttribute, FuncCache, Limit
+from cudrv.errors import Error
+from cudrv.event import Event, new_event, open_event
+from cudrv.interop.streams import AnyStream, resolve_stream
+from cudrv.memory import pinned, pool
+from cudrv.memory.allocation import Kind
+from cudrv.memory.elements import HostArray, Shape, checked_shape, element_of
+from cudrv.memory.ipc import IpcHandle, open_memory
+from cudrv.memory.pinned import PinnedRegion
+from cudrv.module import Module, load_module
+from cudrv.stream import Stream
+from cudrv.system import device_memory, device_name
+
+if TYPE_CHECKING:
+    from cudrv.toolchain.options import OptionArgs
+
+
+class Context(Resource[ContextState]):
+    """A GPU's primary context, the one that PyTorch and CuPy use.
+
+    All such objects for one device are equal and share their state, which lasts while any of them,
+    or anything made from them, is alive. Every object works from any thread with no set-up, and
+    leaves another context that was current there current.
+    """
+
+    __slots__ = ("_default_stream", "_place")
+    _send_instead = "Send the device's ordinal, and call cudrv.Context(ordinal) there."
+
+    def __init__(self, ordinal: int = 0) -> None:
+        self._adopt(primary_context(ordinal))
+
+    def _adopt(self, state: ContextState) -> Context:
+        self._state = state
+        self._place = state.place
+        self._default_stream: Stream | None = Stream(default_stream(state))
+        return self
+
+    @classmethod
+    def new_non_primary(cls, ordinal: int = 0) -> Context:
+        """A new context on the device. It shares no memory or modules with other libraries."""
+        return cls.__new__(cls)._adopt(new_context(ordinal))
+
+    @classmethod
+    def from_handle(cls, handle: int) -> Context:
+        """Another library's `CUcontext`. Unless it is a primary one, its owner must outlive it."""
+        return cls.__new__(cls)._adopt(existing_context(integer(handle, "handle", 1, 2**64 - 1)))
+
+    @property
+    def ordinal(self) -> int:
+        """The device's number, among those that this process sees."""
+        return self._live().ordinal
+
+    @property
+    def name(self) -> str:
+        """The device's product name."""
+        return device_name(self._checked_ordinal())
+
+    @property
+    def uuid(self) -> str:
+        """The device's UUID, as nvidia-smi prints it after `GPU-`."""
+        found = ffi.new("CUuuid *")
+        cu.cuDeviceGetUuid_v2(found, self._checked_ordinal())
+        return str(uuid.UUID(bytes=ffi.buffer(found)[:]))
+
+    @property
+    def compute_capability(self) -> tuple[int, int]:
+        """The device's compute capability, such as `(9, 0)`."""
+        return divmod(self._live().arch.sm, 10)
+
+    @property
+    def arch(self) -> str:
+        """The device's architecture, such as `"sm_90"`."""
+        return self._live().arch.name
+
+    @property
+    def total_mem(self) -> int:
+        """The device's memory, in bytes."""
+        return device_memory(self._checked_ordinal())
+
+    @property
+    def default_stream(self) -> Stream:
+        """The legacy default stream, which is PyTorch's and CuPy's default too."""
+        stream = self._default_stream
+        if stream is None:
+            raise self._closed_error()
+        return stream
+
+    @property
+    def per_thread_stream(self) -> Stream:
+        """The stream that is a different one on each thread that uses it."""
+        return Stream(existing_stream(self._live(), c.CU_STREAM_PER_THREAD))
+
+    @property
+    def event_tracking(self) -> bool:
+        """Whether an array's uses on different streams are ordered for you. It starts on.
+
+        Either way, an array's memory is not reused before the work on it has finished.
+        """
+        return self._live().tracking
+
+    @event_tracking.setter
+    def event_tracking(self, enabled: bool) -> None:
+        self._live().tracking = bool(enabled)
+
+    def attribute(self, attribute: DeviceAttribute) -> int:
+        """One of the device's attributes."""
+        return device_attribute(self._checked_ordinal(), member(DeviceAttribute, attribute))
+
+    def mem_get_info(self) -> tuple[int, int]:
+        """The device's `(free, total)` bytes. What the pool keeps for reuse is not free."""
+        return pool.memory_info(self._live())
+
+    def get_limit(self, limit: Limit) -> int:
+        """One of the context's limits."""
+        with self._live().current():
+            return fetch("size_t *", cu.cuCtxGetLimit, member(Limit, limit))
+
+    def set_limit(self, limit: Limit, value: int) -> None:
+        """Set one of the context's limits. The driver may round it."""
+        with self._live().current():
+            cu.cuCtxSetLimit(member(Limit, limit), integer(value, "The limit", 0, 2**63))
+
+    def get_cache_config(self) -> FuncCache:
+        """How kernels prefer on-chip memory divided, unless they have a preference of their own."""
+        with self._live().current():
+            return FuncCache(fetch("int *", cu.cuCtxGetCacheConfig))
+
+    def set_cache_config(self, config: FuncCache) -> None:
+        """Say how kernels prefer on-chip memory divided between L1 and shared memory."""
+        with self._live().current():
+            cu.cuCtxSetCacheConfig(member(FuncCache, config))
+
+    def set_flags(self, flags: ContextFlags) -> None:
+        """Set the context's flags. For a non-primary context this needs CUDA 12.1."""
+        state, flags = self._live(), member(ContextFlags, flags)
+        with state.current():
+            if state.is_primary:
+                cu.cuDevicePrimaryCtxSetFlags_v2(state.ordinal, flags)
+            else:
+                cu.cuCtxSetFlags(flags)
+
+    def bind_to_thread(self) -> None:
+        """Make this the calling thread's current context, for other code that expects one."""
+        state = self._live()
+        with state.current():  # Raises if it has been reset.
+            pass
+        cu.cuCtxSetCurrent(state.place.handle)
+
+    def synchronize(self) -> None:
+        """Wait for all the work in the context, other libraries' too. Ctrl-C interrupts the wait.
+
+        It raises what a host function raised.
+        """
+        state = self._live()
+        pool.settle(state)
+        raise_failure(state)
+
+    def load_module(self, code: Source, **options: Unpack[OptionArgs]) -> Module:
+        """Load a path, PTX text (a `str` with a line break), bytes or a `DeviceCode`.
+
+        The content decides the format: PTX, cubin, fatbin, or a host object or library with
+        device code in it. A path ending in `.cu` is compiled. The options are `dlcm`, `dscm`,
+        `max_registers`, `opt_level`, `lineinfo`, `debug`, `ptxas_options` and `force_ptx`. Each is
+        applied, or raises, or warns with `OptionIgnoredWarning`.
+        """
+        return load_module(self._live(), code, **options)
+
+    def new_stream(self, priority: int = 0) -> Stream:
+        """A new stream that does not wait for the default one. Lower priorities are more urgent."""
+        state = self._live()
+        priority = integer(priority, "priority", -(2**31))
+        if priority:
+            integer(priority, "This device's stream priority", *state.priority_range())
+        return Stream(new_stream(state, priority))
+
+    def wrap_stream(self, foreign: AnyStream | int) -> Stream:
+        """Another library's stream, or a bare `CUstream`, as a `Stream` that keeps it alive.
+
+        The stream must exist for as long as arrays that were used on it do.
+        """
+        state = self._live()
+        if isinstance(foreign, int):
+            handle = integer(foreign, "A stream's handle", 0, 2**64 - 1)
+            return Stream(existing_stream(state, handle, lasting=True))
+        return Stream(resolve_stream(state, foreign, lasting=True))
+
+    def new_event(self, timing: bool = False, *, interprocess: bool = False) -> Event:
+        """A new event. `timing` allows `elapsed_ms`, and `interprocess` allows `ipc_handle`."""
+        return new_event(self._live(), timing, interprocess)
+
+    def alloc_pinned(self, shape: Shape, dtype: DTypeLike) -> HostArray:
+        """An uninitialised NumPy array in pinned memory, which copies fastest and kernels take."""
+        return pinned.pinned_array(self._live(), shape, dtype)
+
+    def pin(self, array: HostArray) -> PinnedRegion:
+        """Pin an existing NumPy array, for as long as the result is kept and open."""
+        return pinned.pin(self._live(), array)
+
+    def alloc_managed(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        """An uninitialised array that moves between host and device. See its `host_view`."""
+        return self._alloc_unpooled(shape, dtype, "managed")
+
+    def alloc_shareable(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        """An uninitialised array that another process can open. See its `ipc_handle`."""
+        return self._alloc_unpooled(shape, dtype, "shareable")
+
+    def open_ipc_array(self, handle: IpcHandle) -> DeviceArray:
+        """Another process's array. Order the two processes' work yourself, as with an IPC event."""
+        expect(handle, IpcHandle, "handle")
+        if handle._shape is None or handle._dtype is None:
+            raise TypeError("This is an event's handle. Open it with open_ipc_event.")
+        element = element_of(handle._dtype)
+        nbytes = math.prod(handle._shape) * element.size
+        allocation = open_memory(self._live(), handle, nbytes)
+        ptr = allocation.ptr + handle._offset
+        return DeviceArray(allocation, ptr, nbytes, handle._shape, element)
+
+    def open_ipc_event(self, handle: IpcHandle) -> Event:
+        """Another process's event."""
+        expect(handle, IpcHandle, "handle")
+        if handle._shape is not None:
+            raise TypeError("This is an array's handle. Open it with open_ipc_array.")
+        return open_event(self._live(), handle)
+
+    def trim_memory(self) -> None:
+        """Wait for all the context's work, and give the pool's unused memory back to the device."""
+        pool.trim(self._live())
+
+    @contextlib.contextmanager
+    def profile(self) -> Iterator[None]:
+        """Have a profiler record a `with` block.
+
+        Run under `nsys profile -c cudaProfilerApi` or `ncu --profile-from-start no`.
+        """
+        state = self._live()
+        with state.current():
+            cu.cuProfilerStart()
+        try:
+            yield
+        finally:
+            with state.current():
+                cu.cuProfilerStop()
+
+    def close(self) -> None:
+        """Let go of the context. What was made from it keeps working, and keeps it alive."""
+        state, self._state, self._default_stream = self._state, None, None
+        if state is not None and pool.is_unsettled(state):
+            with contextlib.suppress(Error, ValueError):  # After a fault, or in a capture.
+                pool.settle(state)
+
+    def __eq__(self, other: object) -> bool:
+        return self._place == other._place if isinstance(other, Context) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._place)
+
+    def _describe(self, state: ContextState) -> str:
+        kind = "" if state.is_primary else ", non-primary"
+        try:
+            return f"device {state.ordinal}: {self.name}, {self.arch}{kind}"
+        except Error:
+            return f"device {state.ordinal} (unusable){kind}"
+
+    def _checked_ordinal(self) -> int:
+        start_driver()
+        return self._live().ordinal
+
+    def _alloc_unpooled(self, shape: Shape, dtype: DTypeLike, kind: Kind) -> DeviceArray:
+        element = element_of(dtype)
+        extents, nbytes = checked_shape(shape, element)
+        return whole_array(pool.allocate_unpooled(self._live(), nbytes, kind), extents, element)

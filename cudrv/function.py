@@ -1,0 +1,231 @@
+"""`Function`: a kernel, to ask about and to launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from cudrv.code.occupancy import Occupancy
+from cudrv.code.params import Param
+from cudrv.driver.calls import cu
+from cudrv.driver.resource import ProcessBound, integer, member
+from cudrv.enums import FuncCache, FunctionAttribute, OccupancyFlags
+from cudrv.interop.streams import AnyStream, resolve_stream
+from cudrv.launch import occupancy
+from cudrv.launch.builder import LaunchBuilder
+from cudrv.launch.checked import Target
+from cudrv.launch.config import EMPTY, LaunchConfig, check_is_config
+from cudrv.launch.diagnosis import prepare
+from cudrv.launch.kernel import Kernel
+from cudrv.launch.launchers import kernel_launcher
+from cudrv.launch.packing import Packer
+
+if TYPE_CHECKING:
+    from cudrv.loading.plan import LoadPlan
+
+
+class Function(ProcessBound):
+    """A kernel. `Module.load_function` makes one, and it keeps its module loaded.
+
+    Occupancy answers assume the device's maximum of dynamic shared memory, or the limit that you
+    set, and so never depend on earlier calls.
+    """
+
+    _send_instead = "Send module.code and the kernel's name, and load it in the other process."
+
+    def __init__(
+        self, kernel: Kernel, symbol: str, params: tuple[Param, ...], plan: LoadPlan
+    ) -> None:
+        self._kernel = kernel
+        self._symbol = symbol
+        self._plan = plan
+        self._target = Target(kernel, Packer(kernel.context, kernel.label, params))
+        # Shadows the method, so that a launch passes through no Python frame.
+        self._launch = self.__dict__["launch"] = kernel_launcher(self._target)
+
+    @property
+    def handle(self) -> int:
+        """The `CUfunction`, for other libraries."""
+        return self._kernel.live()
+
+    @property
+    def name(self) -> str:
+        """The kernel's symbol, which for C++ is mangled."""
+        return self._symbol
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        """Each parameter's offset and size, and its type as far as that is known."""
+        return self._target.packer.params
+
+    @property
+    def num_regs(self) -> int:
+        """The registers that each thread uses."""
+        return self._kernel.attribute(FunctionAttribute.NUM_REGS)
+
+    @property
+    def shared_size_bytes(self) -> int:
+        """The static shared memory of each block."""
+        return self._kernel.attribute(FunctionAttribute.SHARED_SIZE_BYTES)
+
+    @property
+    def const_size_bytes(self) -> int:
+        """The `__constant__` memory that the module declares."""
+        return self._kernel.attribute(FunctionAttribute.CONST_SIZE_BYTES)
+
+    @property
+    def local_size_bytes(self) -> int:
+        """The local memory of each thread: its stack, with any spilled registers."""
+        return self._kernel.attribute(FunctionAttribute.LOCAL_SIZE_BYTES)
+
+    @property
+    def max_threads_per_block(self) -> int:
+        """The largest block that can launch, given its registers and launch bounds."""
+        return self._kernel.attribute(FunctionAttribute.MAX_THREADS_PER_BLOCK)
+
+    @property
+    def ptx_version(self) -> int:
+        """The architecture that its PTX was for, 90 for 9.0. It is not the PTX ISA version."""
+        return self._kernel.attribute(FunctionAttribute.PTX_VERSION)
+
+    @property
+    def binary_version(self) -> int:
+        """The architecture of its machine code, 90 for 9.0."""
+        return self._kernel.attribute(FunctionAttribute.BINARY_VERSION)
+
+    def get_attribute(self, attribute: FunctionAttribute) -> int:
+        """Any attribute, as the driver has it now."""
+        return self._kernel.attribute(member(FunctionAttribute, attribute))
+
+    def set_attribute(self, attribute: FunctionAttribute, value: int) -> None:
+        """Set an attribute, for every `Function` of this kernel. cudrv then leaves it alone."""
+        attribute = member(FunctionAttribute, attribute)
+        if attribute not in _SETTABLE:
+            names = ", ".join(each.name for each in _SETTABLE)
+            raise ValueError(f"{attribute.name} is fixed by the code. These can be set: {names}.")
+        low, high = _SETTABLE[attribute]
+        if attribute is FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES:
+            high = self._kernel.most_dynamic_shared()
+        number = int(value) if isinstance(value, bool) else value
+        self._kernel.set_attribute(attribute, integer(number, attribute.name, low, high))
+
+    def set_function_cache_config(self, config: FuncCache) -> None:
+        """Say how this kernel prefers on-chip memory divided between L1 and shared memory."""
+        with self._kernel.context.current():
+            cu.cuFuncSetCacheConfig(self.handle, member(FuncCache, config))
+
+    def sass(self) -> str:
+        """The machine code that runs, as text. It warns where it cannot be sure of that."""
+        from cudrv.loading.running_sass import running_sass  # The toolchain is slow to import.
+
+        return running_sass(self._plan, self._symbol, self.num_regs, self.local_size_bytes)
+
+    def occupancy(self, block_size: int, dynamic_smem_size: int = 0) -> Occupancy:
+        """How much of a multiprocessor such blocks fill, and which resource limits that."""
+        return occupancy.explained(self._kernel, *_block(block_size, dynamic_smem_size))
+
+    def occupancy_available_dynamic_smem_per_block(self, num_blocks: int, block_size: int) -> int:
+        """The most dynamic shared memory a block with which `num_blocks` fit a multiprocessor."""
+        num_blocks, block_size = integer(num_blocks, "num_blocks", 1), _block(block_size, 0)[0]
+        return occupancy.available_dynamic_smem(self._kernel, num_blocks, block_size)
+
+    def occupancy_max_active_blocks_per_multiprocessor(
+        self, block_size: int, dynamic_smem_size: int = 0, flags: OccupancyFlags | None = None
+    ) -> int:
+        """The blocks that fit on one multiprocessor: 0 if such a block cannot launch."""
+        block = _block(block_size, dynamic_smem_size)
+        return occupancy.active_blocks(self._kernel, *block, _flags(flags))
+
+    def occupancy_max_potential_block_size(
+        self,
+        block_size_to_dynamic_smem_size: Callable[[int], int] | None = None,
+        dynamic_smem_size: int = 0,
+        block_size_limit: int = 0,
+        flags: OccupancyFlags | None = None,
+    ) -> tuple[int, int]:
+        """`(min_grid_size, block_size)`: the block that fills the device best, and a full grid.
+
+        Dynamic shared memory is a constant or a function of the block size, and what that
+        function raises reaches you. The answer is `(0, 0)` if no block can launch.
+        """
+        smem_for = block_size_to_dynamic_smem_size
+        smem = integer(dynamic_smem_size, "dynamic_smem_size")
+        limit = integer(block_size_limit, "block_size_limit")
+        if smem_for is None:
+            return occupancy.best_block_size(self._kernel, smem, limit, _flags(flags))
+        if not callable(smem_for):
+            raise TypeError(
+                f"block_size_to_dynamic_smem_size must be callable, not {smem_for!r}. For a "
+                "constant, use dynamic_smem_size=."
+            )
+        return occupancy.best_block_size_given(self._kernel, smem_for, limit, _flags(flags))
+
+    def occupancy_max_active_clusters(
+        self, config: LaunchConfig, stream: AnyStream | None = None
+    ) -> int:
+        """The clusters that fit on the device at once: the config's, or else the kernel's own."""
+        handle = self._query_stream(config, stream)
+        if config.cluster_dim is None and self._kernel.required_cluster() is None:
+            raise ValueError(
+                f"Neither the config nor {self._kernel.label} gives a cluster size. Give "
+                "LaunchConfig a cluster_dim."
+            )
+        prepare(self._kernel, config)
+        return occupancy.active_clusters(self._kernel, config, handle)
+
+    def occupancy_max_potential_cluster_size(
+        self, config: LaunchConfig, stream: AnyStream | None = None
+    ) -> int:
+        """The most of the config's blocks that a cluster can have, non-portable sizes included.
+
+        For a kernel that requires one cluster shape, that is its size.
+        """
+        handle, kernel = self._query_stream(config, stream), self._kernel
+        required = kernel.required_cluster()
+        if required is not None:
+            prepare(kernel, LaunchConfig(required, config.block_dim, config.shared_mem_bytes))
+            return math.prod(required)
+        prepare(kernel, LaunchConfig(1, config.block_dim, config.shared_mem_bytes, cluster_dim=1))
+        largest = occupancy.largest_cluster(kernel, config, handle)
+        return min(largest, (kernel.info and kernel.info.max_cluster_size) or largest)
+
+    def launch(self, config: LaunchConfig, *args: object, stream: AnyStream | None = None) -> None:
+        """Queue the kernel. Every argument is checked, as far as the code records its type.
+
+        With no `stream` it goes to the stream that this thread is capturing, or else the current
+        stream of the first foreign array's library, or else the default stream.
+        """
+        self._launch(config, *args, stream=stream)
+
+    def launch_builder(self, stream: AnyStream | None = None) -> LaunchBuilder:
+        """A builder that takes the arguments once, for many launches, by default on `stream`."""
+        return LaunchBuilder(self._target, stream)
+
+    def __repr__(self) -> str:
+        return f"<Function {self._target.packer.signature()}>"
+
+    def _query_stream(self, config: LaunchConfig, stream: AnyStream | None) -> int:
+        check_is_config(config)
+        if config is EMPTY:
+            raise ValueError("The empty config has no blocks to ask about.")
+        return 0 if stream is None else resolve_stream(self._kernel.context, stream).value
+
+
+_SETTABLE = {
+    FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES: (0, 0),  # Its top depends on the kernel.
+    FunctionAttribute.PREFERRED_SHARED_MEMORY_CARVEOUT: (-1, 100),
+    FunctionAttribute.REQUIRED_CLUSTER_WIDTH: (0, 2**31 - 1),
+    FunctionAttribute.REQUIRED_CLUSTER_HEIGHT: (0, 2**31 - 1),
+    FunctionAttribute.REQUIRED_CLUSTER_DEPTH: (0, 2**31 - 1),
+    FunctionAttribute.NON_PORTABLE_CLUSTER_SIZE_ALLOWED: (0, 1),
+    FunctionAttribute.CLUSTER_SCHEDULING_POLICY_PREFERENCE: (0, 2),
+}
+
+
+def _block(block_size: int, dynamic_smem_size: int) -> tuple[int, int]:
+    return integer(block_size, "block_size", 1), integer(dynamic_smem_size, "dynamic_smem_size")
+
+
+def _flags(flags: OccupancyFlags | None) -> int:
+    return 0 if flags is None else member(OccupancyFlags, flags)

@@ -1,0 +1,1 @@
+"""Other libraries' arrays and streams. None of those libraries is imported."""

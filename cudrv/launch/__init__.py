@@ -1,0 +1,1 @@
+"""Launching kernels: configs, argument checks and the two launchers."""

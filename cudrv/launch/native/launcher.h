@@ -1,0 +1,152 @@
+/* The C launcher: the usual launch, with no Python bytecode.
+ *
+ * It owns no state and words no error. It reads the slots of cudrv's Python objects, and whatever
+ * is unusual or wrong it hands to the Python reference. It includes no CUDA header and links to no
+ * CUDA library: configure() gives it the driver's addresses.
+ */
+#ifndef CUDRV_LAUNCHER_H
+#define CUDRV_LAUNCHER_H
+
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+#include <structmember.h>
+
+#if defined(__GNUC__)
+#pragma GCC visibility push(hidden)
+#endif
+
+#define MAX_ARRAYS 128
+#define MAX_PARAMS 128
+#define MAX_PARAM_BYTES 6144
+#define MAX_HELD (5 * MAX_ARRAYS + MAX_PARAMS + 32) /* Slots read for each array, and the rest. */
+#define CONTEXT_IS_DESTROYED 709
+#define ATTRIBUTE_BYTES 72
+#define DLPACK_CODES 8
+#define DLPACK_WIDTHS 4
+
+/* Mirrors CUlaunchConfig. */
+typedef struct {
+    unsigned int shape[7];
+    uintptr_t stream;
+    const void *attributes;
+    unsigned int attribute_count;
+} DriverConfig;
+
+/* Where a launch goes. This and Rule mirror the formats in launchers.py. */
+typedef struct {
+    uint64_t context, context_id;
+    int32_t ordinal, count;
+    bool is_primary, keeps_current;
+} Site;
+
+enum { KIND_OTHER, KIND_INTEGER, KIND_FLOAT32, KIND_FLOAT64 };
+
+typedef struct {
+    int64_t low;
+    uint64_t high;
+    uint32_t size, elements, alignment;
+    uint8_t kind;
+    bool writes;
+} Rule;
+
+typedef struct {
+    Site site;
+    uint64_t function;
+    Rule rules[];
+} Table;
+
+/* Each slot that is read or written: its class, and its name. */
+#define SLOTS(X)                                                                                   \
+    X(Target, context) X(Target, default_stream) X(Target, exact_scalars) X(Target, label)         \
+    X(Target, module) X(Target, prepared) X(Target, table)                                         \
+    X(BoundLaunch, stream) X(BoundLaunch, target) X(BoundLaunch, values)                           \
+    X(Replay, context) X(Replay, direct) X(Replay, executable) X(Replay, label)                    \
+    X(Replay, stream) X(Replay, table)                                                             \
+    X(LaunchConfig, _attributes) X(LaunchConfig, _demand) X(LaunchConfig, _shape)                  \
+    X(TensorMap, _array) X(TensorMap, _bytes)                                                      \
+    X(Span, _allocation) X(Span, _element_bit) X(Span, _ptr) X(Span, _use)                         \
+    X(Use, read) X(Use, reader) X(Use, stream) X(Use, writer) X(Use, wrote)                        \
+    X(Handle, value) X(Resource, _state)                                                           \
+    X(StreamState, context) X(StreamState, handle) X(StreamState, mark)
+
+#define OBJECTS(X)                                                                                 \
+    X(Target) X(BoundLaunch) X(Replay) X(LaunchConfig) X(TensorMap) X(DeviceArray)                 \
+    X(StreamResource) X(hazards) X(exchange_tables) X(remember) X(launch) X(relaunch) X(replay)    \
+    X(pack) X(refuse) X(restore) X(stream_keyword)
+
+/* In the order of _DRIVER_CALLS in launchers.py. */
+typedef enum { GET_CURRENT, GET_ID, PUSH, POP, LAUNCH_KERNEL, LAUNCH_GRAPH } Step;
+
+typedef struct {
+    bool configured;
+#define X(name) PyObject *name;
+    OBJECTS(X)
+#undef X
+#define X(type, name) PyMemberDef type##_##name;
+    SLOTS(X)
+#undef X
+    uint32_t dlpack_bits[DLPACK_CODES][DLPACK_WIDTHS];
+    int (*cuCtxGetCurrent)(uintptr_t *);
+    int (*cuCtxGetId)(uintptr_t, unsigned long long *);
+    int (*cuCtxPushCurrent_v2)(uintptr_t);
+    int (*cuCtxPopCurrent_v2)(uintptr_t *);
+    int (*cuLaunchKernelEx)(const DriverConfig *, uintptr_t, void **, void **);
+    int (*cuGraphLaunch)(uintptr_t, uintptr_t);
+} Setup;
+
+extern Setup setup;
+PyObject *configure(PyObject *module, PyObject *known);
+
+typedef enum { FAILED = -1, NEEDS_PYTHON, DONE } Outcome;
+
+typedef struct {
+    PyObject *allocation, *use;
+    bool writes;
+} ArrayUse;
+
+/* One launch, on the C stack. It holds a reference to all that it reads, because another thread,
+ * or an argument's __index__, may close an array meanwhile. */
+typedef struct {
+    const Site *site;
+    size_t held_count, array_count;
+    const void *exchange_table; /* Of the latest foreign array, or NULL if there is none. */
+    uintptr_t foreign_stream;
+    PyObject *held[MAX_HELD];
+    ArrayUse arrays[MAX_ARRAYS];
+} Call;
+
+/* A slot's value, valid until the call ends. An unset slot reads as None. */
+static inline PyObject *read_slot(Call *call, PyObject *object, PyMemberDef *slot) {
+#ifdef Py_GIL_DISABLED
+    PyObject *value = PyMember_GetOne((const char *)object, slot);
+    if (!value) {
+        PyErr_Clear();
+        return Py_None;
+    }
+#else
+    PyObject *value = *(PyObject **)((char *)object + slot->offset);
+    if (!value) return Py_None;
+    Py_INCREF(value);
+#endif
+    return call->held[call->held_count++] = value;
+}
+
+static inline bool slot_is(PyObject *object, PyMemberDef *slot, PyObject *expected) {
+    return *(PyObject *volatile *)((char *)object + slot->offset) == expected;
+}
+
+#define READ(object, type, name) read_slot(call, object, &setup.type##_##name)
+#define SLOT_IS(object, type, name, expected) slot_is(object, &setup.type##_##name, expected)
+#define IS_A(object, type) ((PyObject *)Py_TYPE(object) == setup.type)
+
+Outcome add_span(Call *call, PyObject *span, bool writes);
+Outcome pack_argument(Call *call, PyObject *target, Py_ssize_t index, const Rule *rule,
+                      PyObject *value, char *out);
+
+#if defined(__GNUC__)
+#pragma GCC visibility pop
+#endif
+
+#endif

@@ -1,0 +1,1 @@
+"""Device and pinned memory: allocation, ordering between streams, and copies."""

@@ -1,0 +1,65 @@
+"""Handles by which another process opens an array or an event."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cudrv._ffi import ffi
+from cudrv.driver import constants as c
+from cudrv.driver.calls import cu, fetch
+from cudrv.driver.context_state import ContextState
+from cudrv.driver.library import raw
+from cudrv.memory.allocation import Allocation
+
+_THIS_PROCESS = os.urandom(16)  # Process ids repeat across containers.
+
+
+@dataclass(frozen=True)
+class IpcHandle:
+    """Names an array or an event for another process on this machine. It pickles.
+
+    Get one from `DeviceArray.ipc_handle` or `Event.ipc_handle`, and keep that object alive for
+    as long as the other process uses it.
+    """
+
+    _data: bytes = field(repr=False)
+    _shape: tuple[int, ...] | None = None  # None for an event.
+    _dtype: np.dtype[Any] | None = None
+    _offset: int = 0
+    _process: bytes = field(default=_THIS_PROCESS, repr=False)
+
+    def __repr__(self) -> str:
+        subject = "an event" if self._shape is None else f"{self._dtype} {self._shape}"
+        return f"<IpcHandle of {subject}>"
+
+
+def handle_bytes(ctype: str, export: str, value: int) -> bytes:
+    """The bytes of the IPC handle that `export` gives for `value`."""
+    handle = ffi.new(f"{ctype} *")
+    getattr(cu, export)(handle, value)
+    return bytes(ffi.buffer(handle))
+
+
+def native_handle(handle: IpcHandle, ctype: str) -> Any:
+    """The driver's form of a handle that came from another process."""
+    if handle._process == _THIS_PROCESS:
+        raise ValueError(
+            "An IpcHandle cannot be opened in the process that made it. Use the original object."
+        )
+    native = ffi.new(f"{ctype} *")
+    ffi.buffer(native)[:] = handle._data
+    return native[0]
+
+
+def open_memory(context: ContextState, handle: IpcHandle, nbytes: int) -> Allocation:
+    """Map another process's allocation, at least as far as the array of `nbytes` that is named."""
+    native = native_handle(handle, "CUipcMemHandle")
+    with context.current():
+        flags = c.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+        ptr = fetch("CUdeviceptr *", cu.cuIpcOpenMemHandle_v2, native, flags)
+        size = handle._offset + nbytes
+        return Allocation(context, ptr, size, "imported", raw.cuIpcCloseMemHandle)
