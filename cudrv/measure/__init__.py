@@ -1,0 +1,1 @@
+"""Timing kernels, and comparing their variants. Built on the public API alone."""

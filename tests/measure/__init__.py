@@ -1,0 +1,1 @@
+"""Tests of the parts of timing that need no GPU."""
