@@ -26,6 +26,7 @@ LIBRARIES = (
     "nvidia-nvjpeg-cu12==12.4.0.76",
     "nvidia-curand==10.4.0.35",
 )
+PATIENCE_SECONDS = 120
 # VmHWM is the peak of all resident memory, so private memory is no more than it.
 CHECK = """
 import sys
@@ -42,21 +43,31 @@ def timed(action):
     return time.perf_counter() - start, result
 
 
+def count_with_cuobjdump(path):
+    """The number of images that cuobjdump lists, or None if it takes too long."""
+    command = [tool("cuobjdump"), "-lelf", "-lptx", path]
+    try:
+        listing = subprocess.run(command, capture_output=True, timeout=PATIENCE_SECONDS).stdout
+    except subprocess.TimeoutExpired:
+        return None
+    return listing.count(b" file ")
+
+
 def compare_listing(name, path, repeats):
     """Print the median time of each to list the images, taking turns."""
     ours, theirs = [], []
     for _ in range(repeats):
-        seconds, counts = timed(lambda: binaries.count_images(DeviceCode(path)))
+        seconds, count = timed(lambda: len(DeviceCode(path).images))
         ours.append(seconds)
-        command = [tool("cuobjdump"), "-lelf", "-lptx", path]
-        seconds, listed = timed(lambda c=command: subprocess.run(c, capture_output=True))
+        seconds, listed = timed(lambda: count_with_cuobjdump(path))
         theirs.append(seconds)
-        if listed.stdout.count(b" file ") != sum(counts):
-            raise SystemExit(f"cuobjdump and cudrv disagree on the images of {name}")
+        if listed not in (count, None):
+            raise SystemExit(f"{name} has {count} images, but cuobjdump lists {listed}")
     mine, peer = statistics.median(ours), statistics.median(theirs)
     print(
-        f"{name:32}{path.stat().st_size / 1e6:9,.0f}{sum(counts):9,}"
+        f"{name:32}{path.stat().st_size / 1e6:9,.0f}{count:9,}"
         f"{mine * 1e3:11,.1f}{peer * 1e3:15,.1f}{peer / mine:9.1f}x",
+        "or more: cuobjdump was stopped" if listed is None else "",
         flush=True,
     )
 
