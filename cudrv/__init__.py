@@ -45,11 +45,16 @@ if TYPE_CHECKING:
     from cudrv.launch.builder import LaunchBuilder
     from cudrv.launch.config import AccessPolicyWindow, LaunchConfig
     from cudrv.launch.tensor_map import TensorMap
+    from cudrv.measure.sweeping import sweep
+    from cudrv.measure.table import SweepResult, SweepRow
+    from cudrv.measure.timer import time_call
+    from cudrv.measure.timing import Timing
     from cudrv.memory.ipc import IpcHandle
     from cudrv.memory.pinned import PinnedRegion
     from cudrv.module import Module
     from cudrv.stream import Stream
     from cudrv.system import device_count, driver_version, is_available, launcher
+    from cudrv.toolchain.options import OptionArgs
     from cudrv.toolchain.sass import sass_diff
 
 _NAMES_BY_MODULE = {
@@ -72,11 +77,16 @@ _NAMES_BY_MODULE = {
     "launch.builder": "LaunchBuilder",
     "launch.config": "AccessPolicyWindow LaunchConfig",
     "launch.tensor_map": "TensorMap",
+    "measure.sweeping": "sweep",
+    "measure.table": "SweepResult SweepRow",
+    "measure.timer": "time_call",
+    "measure.timing": "Timing",
     "memory.ipc": "IpcHandle",
     "memory.pinned": "PinnedRegion",
     "module": "Module",
     "stream": "Stream",
     "system": "device_count driver_version is_available launcher",
+    "toolchain.options": "OptionArgs",
     "toolchain.sass": "sass_diff",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
@@ -111,13 +121,17 @@ __all__ = [
     "NoKernelImageError",
     "Occupancy",
     "OccupancyFlags",
+    "OptionArgs",
     "OptionIgnoredWarning",
     "OutOfMemoryError",
     "Param",
     "PinnedRegion",
     "Stream",
+    "SweepResult",
+    "SweepRow",
     "SymbolNotFoundError",
     "TensorMap",
+    "Timing",
     "ToolNotFoundError",
     "Verdict",
     "__version__",
@@ -128,6 +142,8 @@ __all__ = [
     "launcher",
     "link",
     "sass_diff",
+    "sweep",
+    "time_call",
 ]
 
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
