@@ -61,13 +61,12 @@ def compare_listing(name, path, repeats):
         ours.append(seconds)
         seconds, listed = timed(lambda: count_with_cuobjdump(path))
         theirs.append(seconds)
-        if listed not in (count, None):
-            raise SystemExit(f"{name} has {count} images, but cuobjdump lists {listed}")
+    remarks = {count: "", None: "or more: cuobjdump was stopped"}
     mine, peer = statistics.median(ours), statistics.median(theirs)
     print(
         f"{name:32}{path.stat().st_size / 1e6:9,.0f}{count:9,}"
         f"{mine * 1e3:11,.1f}{peer * 1e3:15,.1f}{peer / mine:9.1f}x",
-        "or more: cuobjdump was stopped" if listed is None else "",
+        remarks[listed] if listed in remarks else f"but cuobjdump lists {listed:,} images",
         flush=True,
     )
 
@@ -97,10 +96,9 @@ def measure_ptx():
     """Print what DeviceCode adds to the PTX reader, on the path of every load."""
     text = binaries.ptx("sm_90", binaries.RESOURCES).read_text()
     text += "\n// padding" * max((100_000 - len(text)) // 11, 0)
-    reader, whole = (
-        min(timeit.repeat(action, number=200, repeat=9)) / 200 * 1e6
-        for action in (lambda: Ptx(decode_ptx(text)).target, lambda: DeviceCode(text))
-    )
+    actions = (lambda: Ptx(decode_ptx(text)).target, lambda: DeviceCode(text))
+    turns = [[timeit.timeit(action, number=100) * 1e4 for action in actions] for _ in range(31)]
+    reader, whole = map(statistics.median, zip(*turns, strict=True))
     print(f"{len(text) / 1e3:.0f} kB of PTX: reader {reader:.0f} us, DeviceCode {whole:.0f} us")
 
 
