@@ -61,12 +61,12 @@ def compare_listing(name, path, repeats):
         ours.append(seconds)
         seconds, listed = timed(lambda: count_with_cuobjdump(path))
         theirs.append(seconds)
-    remarks = {count: "", None: "or more: cuobjdump was stopped"}
+    remark = "" if listed == count else f"but cuobjdump lists {listed} images"
     mine, peer = statistics.median(ours), statistics.median(theirs)
     print(
         f"{name:32}{path.stat().st_size / 1e6:9,.0f}{count:9,}"
         f"{mine * 1e3:11,.1f}{peer * 1e3:15,.1f}{peer / mine:9.1f}x",
-        remarks[listed] if listed in remarks else f"but cuobjdump lists {listed:,} images",
+        "or more: cuobjdump was stopped" if listed is None else remark,
         flush=True,
     )
 
