@@ -21,6 +21,7 @@ for threads, shared in [(32, 128), (256, 1024), (256, 40 * 1024), (1024, 4096)]:
 
 
 def shared_bytes(block_size):
+    """A float for each thread."""
     return 4 * block_size
 
 

@@ -15,6 +15,8 @@ SETTINGS = np.dtype([("clamp", "bool"), ("scale", "float64"), ("range", "float32
 
 
 class Settings(ctypes.Structure):
+    """The same struct. ctypes pads as C does."""
+
     _fields_ = (("clamp", ctypes.c_bool), ("scale", ctypes.c_double), ("range", ctypes.c_float * 2))
 
 

@@ -18,16 +18,19 @@ N, A = 1_000_003, 2.0
 
 
 def show(label, value):
+    """Print one row."""
     print(f"  {label:24}{value}")
 
 
 def show_occupancy(kernel, block_size):
+    """Print the occupancy of a `Function` or a `KernelInfo`."""
     found = kernel.occupancy(block_size)
     blocks = f"{found.blocks_per_sm} blocks of {block_size} threads a multiprocessor"
     show("occupancy", f"{found.fraction:.0%}: {blocks}, limited by {found.limited_by}")
 
 
 def on_the_gpu(ctx):
+    """Load, ask, launch and check."""
     major, minor = cudrv.driver_version()
     print(f"{ctx.name} ({ctx.arch}), driver for CUDA {major}.{minor}")
     axpy = ctx.load_module(PTX).load_function("axpy", SIGNATURE)
@@ -53,6 +56,7 @@ def on_the_gpu(ctx):
 
 
 def without_a_gpu(reason):
+    """Read the file, and assemble it if ptxas is at hand."""
     code = cudrv.DeviceCode(PTX)
     (image,) = code.images
     (kernel,) = image.kernels
