@@ -1,0 +1,68 @@
+"""Importing, and loading a module. Needs a GPU."""
+
+import ctypes
+import re
+import statistics
+import subprocess
+import sys
+
+import cudrv
+from benchmarks.harness import AXPY_PTX, c_loop, print_ratios, take_turns
+
+IMPORTS = {
+    "import numpy": ("", "import numpy"),
+    "import cudrv": ("", "import cudrv"),
+    "cudrv.Context as well, with NumPy loaded": ("import numpy", "import cudrv; cudrv.Context"),
+}
+
+
+def import_microseconds(before, statement):
+    """The time of `statement` in a new interpreter."""
+    timed = f"start = time.perf_counter()\n{statement}\nprint(time.perf_counter() - start)"
+    script = f"import time\n{before}\n{timed}"
+    return 1e6 * float(subprocess.check_output([sys.executable, "-c", script]))
+
+
+def large_ptx():
+    """About 100 KB of PTX: renamed copies of axpy, and axpy itself last."""
+    text = AXPY_PTX.read_text()
+    start = re.search(r"\.visible\s+\.entry", text).start()
+    head, kernel = text[:start], text[start:]
+    copies = (kernel.replace("axpy", f"other{i}") for i in range(100_000 // len(kernel)))
+    return head + "".join(copies) + kernel
+
+
+def measure_loading():
+    """Load, look up and launch once, with the driver's JIT cache warm. Unloading is not timed."""
+    ctx, ptx = cudrv.Context(0), large_ptx()
+    s, config = ctx.new_stream(), cudrv.LaunchConfig(1, 256)
+    r, x, y = (s.alloc_zeros(256, "float32") for _ in range(3))
+    module, kept = ctypes.c_void_p(), []
+    place = ctypes.addressof(module)
+    unload = c_loop("unload", place)
+
+    def ours(_):
+        kept.append(ctx.load_module(ptx).load_function("axpy"))
+        kept[0].launch(config, r, 2.0, x, y, 256, stream=s)
+
+    def settle():
+        s.synchronize()
+        kept.clear()
+        unload(bool(module))
+        module.value = None
+
+    bare = c_loop("load_and_launch", ptx.encode(), s.handle, r.ptr, x.ptr, y.ptr, place)
+    times = take_turns({"driver calls": bare, "cudrv": ours}, 1, 101, settle)
+    print_ratios(f"Load, look up and launch {len(ptx) // 1000} KB of PTX", times, "driver calls")
+
+
+def main():
+    """Print the tables."""
+    rounds = [[import_microseconds(*each) for each in IMPORTS.values()] for _ in range(7)]
+    medians = map(statistics.median, zip(*rounds, strict=True))
+    print_ratios("Import", dict(zip(IMPORTS, medians, strict=True)), "import numpy")
+    measure_loading()
+
+
+if __name__ == "__main__":
+    main()
