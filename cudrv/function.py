@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from cudrv.code.occupancy import Occupancy
 from cudrv.code.params import Param
-from cudrv.driver.calls import cu
 from cudrv.driver.resource import ProcessBound, integer, member
 from cudrv.enums import FuncCache, FunctionAttribute, OccupancyFlags
 from cudrv.interop.streams import AnyStream, resolve_stream
@@ -112,8 +111,7 @@ class Function(ProcessBound):
 
     def set_function_cache_config(self, config: FuncCache) -> None:
         """Say how this kernel prefers on-chip memory divided between L1 and shared memory."""
-        with self._kernel.context.current():
-            cu.cuFuncSetCacheConfig(self.handle, member(FuncCache, config))
+        self._kernel.set_cache_config(member(FuncCache, config))
 
     def sass(self) -> str:
         """The machine code that runs, as text. It warns where it cannot be sure of that."""
@@ -154,6 +152,11 @@ class Function(ProcessBound):
         limit = integer(block_size_limit, "block_size_limit")
         if smem_for is None:
             return occupancy.best_block_size(self._kernel, smem, limit, _flags(flags))
+        if smem:
+            raise ValueError(
+                "Give block_size_to_dynamic_smem_size or dynamic_smem_size, not both. Add the "
+                "constant to what the function returns."
+            )
         if not callable(smem_for):
             raise TypeError(
                 f"block_size_to_dynamic_smem_size must be callable, not {smem_for!r}. For a "

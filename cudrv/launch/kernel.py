@@ -8,7 +8,7 @@ from cudrv.code.kernel import KernelInfo
 from cudrv.driver.calls import cu, fetch
 from cudrv.driver.context_state import ContextState
 from cudrv.driver.handle import Handle
-from cudrv.enums import DeviceAttribute, FunctionAttribute
+from cudrv.enums import DeviceAttribute, FuncCache, FunctionAttribute
 from cudrv.launch.config import Dim3
 
 PORTABLE_CLUSTER_SIZE = 8
@@ -30,6 +30,7 @@ class Kernel:
         # The demands of the configs that it has been prepared and checked for.
         self.prepared: set[bytes] = set()
         self._set_by_user: set[int] = set()
+        self._cache_config = FuncCache.PREFER_NONE
         self._widened: set[int] = set()
         if info and info.cluster_dim and math.prod(info.cluster_dim) > PORTABLE_CLUSTER_SIZE:
             self.allow_large_clusters()
@@ -51,6 +52,20 @@ class Kernel:
             cu.cuFuncSetAttribute(self.live(), attribute, value)
             self._set_by_user.add(attribute)
             self.prepared.clear()
+
+    def set_cache_config(self, config: FuncCache) -> None:
+        """Say how it prefers on-chip memory divided."""
+        with self.context.current():
+            cu.cuFuncSetCacheConfig(self.live(), config)
+        self._cache_config = config
+
+    def has_cache_preference(self) -> bool:
+        """Whether a setting, its own or the context's, may hold shared memory back for L1."""
+        carveout = self.attribute(FunctionAttribute.PREFERRED_SHARED_MEMORY_CARVEOUT)
+        with self.context.current():
+            return carveout >= 0 or bool(
+                self._cache_config or fetch("int *", cu.cuCtxGetCacheConfig)
+            )
 
     def is_set_by_user(self, attribute: int) -> bool:
         """Whether the user has set this attribute."""

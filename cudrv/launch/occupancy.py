@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import math
 from collections.abc import Callable
 
 from cudrv._ffi import ffi
@@ -35,9 +37,16 @@ def _query(kernel: Kernel, ctype: str, call: Callable[..., None], *args: object)
         return fetch(ctype, call, kernel.live(), *args)
 
 
+def _dynamic_smem_limit(kernel: Kernel) -> int:
+    kernel.allow_all_shared_memory()
+    return kernel.attribute(FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES)
+
+
 def active_blocks(kernel: Kernel, block_size: int, dynamic_smem: int, flags: int = 0) -> int:
     """The blocks that fit on one multiprocessor: 0 if such a block cannot launch."""
     if block_size > kernel.attribute(FunctionAttribute.MAX_THREADS_PER_BLOCK):
+        return 0
+    if dynamic_smem > _dynamic_smem_limit(kernel):
         return 0
     call = cu.cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
     return _query(kernel, "int *", call, block_size, dynamic_smem, flags)
@@ -55,14 +64,14 @@ def explained(kernel: Kernel, block_size: int, dynamic_smem: int) -> Occupancy:
         dynamic_smem,
         1 if barriers is None else barriers,
         kernel.attribute(FunctionAttribute.MAX_THREADS_PER_BLOCK),
-        kernel.attribute(FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES),
+        _dynamic_smem_limit(kernel),
     )
     resource = worked_out.limited_by
     if blocks < worked_out.blocks_per_sm:
         # The arithmetic sees neither a smaller carve-out nor the barriers of code compiled at load.
-        carved = kernel.attribute(FunctionAttribute.PREFERRED_SHARED_MEMORY_CARVEOUT) >= 0
-        could_be_barriers = barriers is None and limits.barriers_per_sm and not carved
-        resource = "barriers" if could_be_barriers else "shared memory"
+        could_be_barriers = barriers is None and limits.barriers_per_sm
+        by_barriers = could_be_barriers and not kernel.has_cache_preference()
+        resource = "barriers" if by_barriers else "shared memory"
     warps = blocks * -(-block_size // WARP_SIZE)
     return Occupancy(blocks, warps, warps * WARP_SIZE / limits.threads_per_sm, resource)
 
@@ -77,12 +86,21 @@ def available_dynamic_smem(kernel: Kernel, num_blocks: int, block_size: int) -> 
             f"limited by {fitting.limited_by}."
         )
     call = cu.cuOccupancyAvailableDynamicSMemPerBlock
-    return _query(kernel, "size_t *", call, num_blocks, block_size)
+    most = _query(kernel, "size_t *", call, num_blocks, block_size)
+
+    def is_too_much(size: int) -> bool:
+        return active_blocks(kernel, block_size, size) < num_blocks
+
+    # NVIDIA's formula leaves out the shared memory that is reserved for each block since sm_80.
+    return bisect.bisect(range(most), False, key=is_too_much) - 1 if is_too_much(most) else most
 
 
 def best_block_size(kernel: Kernel, dynamic_smem: int, limit: int, flags: int) -> tuple[int, int]:
     """The smallest grid that fills the device, and the block size that fills it best."""
-    kernel.allow_all_shared_memory()
+    if dynamic_smem > _dynamic_smem_limit(kernel):
+        return 0, 0
+    if kernel.info and kernel.info.required_block:  # The driver may suggest a smaller one.
+        return best_block_size_given(kernel, lambda _: dynamic_smem, limit, flags)
     grid, block = ffi.new("int *"), ffi.new("int *")
     with kernel.context.current():
         cu.cuOccupancyMaxPotentialBlockSizeWithFlags(
@@ -100,8 +118,11 @@ def best_block_size_given(
     largest = min(limit or largest, largest)
     full = context.attribute(DeviceAttribute.MAX_THREADS_PER_MULTIPROCESSOR)
     best_blocks = best_size = 0
-    for warps in range(-(-largest // WARP_SIZE), 0, -1):
-        size = min(warps * WARP_SIZE, largest)
+    sizes = [min(warps * WARP_SIZE, largest) for warps in range(-(-largest // WARP_SIZE), 0, -1)]
+    if kernel.info and kernel.info.required_block:
+        required = math.prod(kernel.info.required_block)
+        sizes = [required] if required <= largest else []
+    for size in sizes:
         smem = integer(smem_for(size), f"The dynamic shared memory for a block of {size}")
         blocks = active_blocks(kernel, size, smem, flags)
         if blocks * size > best_blocks * best_size:
@@ -113,8 +134,12 @@ def best_block_size_given(
 
 def active_clusters(kernel: Kernel, config: LaunchConfig, stream: int) -> int:
     """The clusters that fit on the device at once."""
+    # Always named, since the driver's answer for a config with no cluster can be a silent 0.
+    cluster = config.cluster_dim or kernel.required_cluster()
+    shape = config.grid_dim, config.block_dim, config.shared_mem_bytes
+    clustered = LaunchConfig(*shape, cluster_dim=cluster)
     call = cu.cuOccupancyMaxActiveClusters
-    return _query(kernel, "int *", call, native_config(config, stream))
+    return _query(kernel, "int *", call, native_config(clustered, stream))
 
 
 def largest_cluster(kernel: Kernel, config: LaunchConfig, stream: int) -> int:

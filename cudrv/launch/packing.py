@@ -14,7 +14,14 @@ from cudrv.driver.context_state import ContextState
 from cudrv.driver.stream_state import StreamState
 from cudrv.interop.foreign import ForeignArray, is_foreign, read_foreign
 from cudrv.launch.rules import Rule, rule_for
-from cudrv.launch.scalars import BY_VALUE, Mismatch, exact_bytes, pack_value, wrong_type
+from cudrv.launch.scalars import (
+    BY_VALUE,
+    COPY_ADVICE,
+    Mismatch,
+    exact_bytes,
+    pack_value,
+    wrong_type,
+)
 from cudrv.launch.tensor_map import TensorMap
 from cudrv.memory.elements import Element, HostArray, element_of
 from cudrv.memory.ordering import Access
@@ -72,11 +79,11 @@ class Packer:
         wanted = len(self.rules)
         if count == wanted:
             return
-        message = (
-            f"{self.label} takes {wanted} argument{'s' * (wanted != 1)}, and got {count}.\n"
-            f"  {self.signature()}"
-        )
         missing = self.params[count:]
+        message = f"{self.label} takes {wanted} argument{'s' * (wanted != 1)}, and got {count}."
+        if missing:
+            message += f" The first one missing is {self._position(count)}."
+        message += f"\n  {self.signature()}"
         if 0 < len(missing) <= 2 and all(p.size == 8 and p._c is None for p in missing):
             message += (
                 "\nTriton appends scratch pointers to its kernels. If this is one, pass None for "
@@ -105,9 +112,12 @@ class Packer:
             return self._foreign_array(rule, value, stream, operands).to_bytes(8, "little")
         except Mismatch as mismatch:
             raise mismatch.error(
-                f"{self.label}, argument {index + 1} of {len(self.rules)} (index {index}, "
-                f"{shorten(_spell(self.params[index]))}): {mismatch.reason}\n  {self.signature()}"
+                f"{self.label}, {self._position(index)}: {mismatch.reason}\n  {self.signature()}"
             ) from None
+
+    def _position(self, index: int) -> str:
+        spelled = shorten(_spell(self.params[index]))
+        return f"argument {index + 1} of {len(self.rules)} (index {index}, {spelled})"
 
     def _own_array(self, rule: Rule, array: DeviceArray, operands: Operands) -> int:
         _check_takes_arrays(rule, array)
@@ -180,7 +190,7 @@ class Packer:
             raise wrong_type(
                 rule,
                 f"a host {type(array).__name__} in CPU memory that is not pinned",
-                "Copy it to the device with stream.clone_htod(array). cudrv never copies unasked.",
+                COPY_ADVICE,
             )
         operands.holds.append(keeps_pinned(array, address))
         return first.device_pointer
@@ -207,7 +217,11 @@ def _spell(param: Param) -> str:
 
 def _check_takes_arrays(rule: Rule, value: object) -> None:
     if not rule.elements:
-        advice = "For its one value, use item()." if getattr(value, "shape", None) == () else ""
+        advice = ""
+        if isinstance(value, np.ndarray) and rule.kind in ("vector", "untyped"):
+            advice = "To pass its content by value, use tobytes()."
+        elif getattr(value, "shape", None) == () and not isinstance(value, DeviceArray):
+            advice = "For its one value, use item()."
         raise wrong_type(rule, f"an array ({type(value).__name__})", advice)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import ctypes
 import math
 import operator
@@ -18,6 +19,7 @@ _CTYPES_RECORDS = (ctypes.Structure, ctypes.Union, ctypes.Array)
 _CTYPES_NUMBER = ctypes.c_int.__mro__[1]
 BY_VALUE = (int, float, complex, bytes, np.generic, type(None), _CTYPES_NUMBER, *_CTYPES_RECORDS)
 """The types that are never arrays."""
+COPY_ADVICE = "Copy it to the device with stream.clone_htod(array). cudrv never copies unasked."
 
 
 class Mismatch(Exception):
@@ -37,6 +39,10 @@ def describe(value: object) -> str:
         return f"an int of {value.bit_length():,} bits"
     if isinstance(value, np.number | np.bool_):
         return f"np.{kind}({value})"
+    if isinstance(value, np.void | np.ndarray):
+        return "a NumPy record"
+    if isinstance(value, bytes):
+        return "a bytes object"
     if isinstance(value, int | float | complex):
         return f"the {kind} {value}"
     return f"{'an' if kind[:1].lower() in 'aeio' else 'a'} {kind}"
@@ -67,9 +73,8 @@ def exact_bytes(rule: Rule, data: bytes, value: object) -> bytes:
         advice = ""
         if isinstance(value, np.void | np.ndarray):
             advice = " Check the fields, and make the dtype with align=True for C's padding."
-        raise Mismatch(
-            TypeError, f"expected {rule.size} bytes, got {describe(value)} of {len(data)}.{advice}"
-        )
+        got = f"{describe(value)} of {len(data):,}"
+        raise Mismatch(TypeError, f"expected {rule.size:,} bytes, got {got}.{advice}")
     return data
 
 
@@ -81,6 +86,8 @@ def pack_value(rule: Rule, value: Any) -> bytes:
         return bytes(rule.size)
     if isinstance(value, bytes):
         return exact_bytes(rule, bytes(memoryview(value)), value)
+    if isinstance(value, ctypes.Array) and rule.elements:  # Its content would become an address.
+        raise wrong_type(rule, "a ctypes array in CPU memory", COPY_ADVICE)
     if isinstance(value, _CTYPES_RECORDS):
         return exact_bytes(rule, bytes(value), value)
     if isinstance(value, np.void | np.ndarray):
@@ -112,8 +119,6 @@ def _pack_numpy(rule: Rule, value: np.generic) -> bytes:
         raise wrong_type(rule, describe(value))
     convert: Any = {"b": bool, "i": int, "u": int, "c": complex}.get(kind, float)
     number = convert(value)
-    if kind in "fc" and not np.isfinite(number) and np.isfinite(value):  # A long double.
-        raise Mismatch(OverflowError, f"{describe(value)} is too large for any C float.")
     return _pack_number(rule, number, value)
 
 
@@ -131,14 +136,13 @@ def _pack_number(rule: Rule, number: Any, original: object) -> bytes:
         return _pack_integer(rule, operator.index(number))
     if rule.dtype is None or rule.kind == ("float" if is_complex else "vector"):
         raise wrong_type(rule, describe(original))
-    if is_integer:
-        number = operator.index(number)
-    elif not is_complex:
-        number = float(number)
     try:
+        pair = complex(operator.index(number) if is_integer else number)
+        if cmath.isinf(pair) and not cmath.isnan(pair) and pair != original:
+            raise OverflowError  # A long double or a Decimal, past a double's range.
         if rule.kind == "float":
-            return _pack_float(rule.dtype, float(number))
-        pair, part = complex(number), _COMPLEX_PARTS[rule.dtype]
+            return _pack_float(rule.dtype, pair.real)
+        part = _COMPLEX_PARTS[rule.dtype]
         return _pack_float(part, pair.real) + _pack_float(part, pair.imag)
     except OverflowError:
         raise Mismatch(
@@ -147,10 +151,17 @@ def _pack_number(rule: Rule, number: Any, original: object) -> bytes:
 
 
 def _untyped_advice(rule: Rule, value: object, is_integer: bool) -> str:
+    name = None
+    if isinstance(value, complex) and rule.size in (8, 16):
+        name = f"complex{8 * rule.size}"
+    elif isinstance(value, bool) and rule.size == 1:
+        name = "bool_"
+    elif rule.size in (2, 4, 8) or (is_integer and rule.size == 1):
+        name = f"{'int' if is_integer else 'float'}{8 * rule.size}"
+    shown = value if isinstance(value, int | float | complex) and len(describe(value)) < 40 else "n"
     example = "a NumPy record, a ctypes.Structure or bytes"
-    if rule.size in (2, 4, 8) or (is_integer and rule.size == 1):
-        name = f"np.{'int' if is_integer else 'float'}{8 * rule.size}"
-        example = f"a NumPy scalar, such as {name}({value if len(describe(value)) < 40 else 'n'})"
+    if name:
+        example = f"a NumPy scalar, such as np.{name}({shown})"
     return (
         f"expected {rule.size} bytes of a type that the code does not record, got "
         f"{describe(value)}. Pass {example}, or give load_function a signature=."
