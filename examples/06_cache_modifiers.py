@@ -1,4 +1,7 @@
-"""Change one assembler option, see which instructions change, and measure the effect."""
+"""Change one assembler option, see which instructions change, and measure the effect.
+
+Needs: gpu
+"""
 
 from pathlib import Path
 
@@ -6,18 +9,14 @@ import cudrv
 
 source = Path(__file__).parent / "kernels" / "cache_modifiers.cu"
 ctx = cudrv.Context(0)
-stream, n, launches = ctx.default_stream, 1 << 26, 20
+stream, n = ctx.default_stream, 1 << 26
 r, x, y = (stream.alloc_zeros(n, "float32") for _ in range(3))
 config = cudrv.LaunchConfig.for_num_elems(n)
 
 
 def microseconds(kernel, *args):
-    """The mean time of a launch. The first one warms up, and hides the cost of queueing."""
-    kernel.launch(config, *args)
-    start = stream.record_event(timing=True)
-    for _ in range(launches):
-        kernel.launch(config, *args)
-    return 1000 * start.elapsed_ms(stream.record_event(timing=True)) / launches
+    """The median time of a launch."""
+    return cudrv.time_call(ctx, lambda: kernel.launch(config, *args)).median_us
 
 
 default_sass = ctx.load_module(source).load_function("axpy").sass()
