@@ -1,0 +1,1 @@
+"""The cases of tests/stress that a GPU can run, and the soak."""

@@ -1,0 +1,196 @@
+"""Runs a test's body in a process of its own, with the same tools on a GPU and with none.
+
+A test that tests/gpu/stress imports runs there on the real driver. The recording driver runs no
+kernel, so `Rig.expect` compares values only on a GPU. The recording driver instead fails the test
+on any misuse, such as memory freed under queued work.
+"""
+
+import contextlib
+import ctypes
+import functools
+import gc
+import inspect
+import itertools
+import os
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import cudrv
+from tests.support.cache import ROOT
+from tests.support.nvidia import nvcc
+from tests.support.recording import Hold, RecordingDriver
+from tests.support.scripts import run_script
+
+ONE_THREAD = cudrv.LaunchConfig(1, 1)
+_FLAG_PAIRS = 4096
+_USED_MEM_CURRENT = 7
+
+_SCRIPT = """
+from {module} import {name} as subject
+from tests.stress.rig import Rig
+kept = getattr(subject, "body", subject)(Rig(), **{arguments!r})
+"""
+
+
+@functools.cache
+def kernel_file(name):
+    """The PTX of one of the files in tests/kernels/stress."""
+    variable = f"CUDRV_TEST_PTX_{name.upper()}"  # Spares each child the search for nvcc.
+    if variable not in os.environ:
+        source = ROOT / "tests" / "kernels" / "stress" / f"{name}.cu"
+        os.environ[variable] = str(nvcc(source, "-ptx", "-arch=compute_75", suffix=".ptx"))
+    return os.environ[variable]
+
+
+def run_isolated(request, body, arguments=None, *, timeout=120, **choices):
+    """Run `body(rig, **arguments)` under `run_script`. What it returns lives until the exit."""
+    __tracebackhide__ = True
+    for name in ("basics", "faults", "echo"):
+        kernel_file(name)
+    choices.setdefault("driver", "real" if request.node.get_closest_marker("gpu") else "recording")
+    source = _SCRIPT.format(module=body.__module__, name=body.__name__, arguments=arguments or {})
+    return run_script(source, timeout=timeout, **choices)
+
+
+def isolated(body):
+    """Make a test of `body(rig, ...)`, on each launcher. It must end well and in silence."""
+
+    def test(request, launcher, **arguments):
+        assert run_isolated(request, body, arguments).stderr == ""
+
+    names = ["request", "launcher", *list(inspect.signature(body).parameters)[1:]]
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    test.__signature__ = inspect.Signature(parameters)
+    test.__name__, test.__doc__, test.body = body.__name__, body.__doc__, body
+    return test
+
+
+def in_threads(*actions):
+    """Run the actions at once, each on a new thread, and return their results."""
+    start = threading.Barrier(len(actions))
+
+    def run(action):
+        start.wait()
+        return action()
+
+    with ThreadPoolExecutor(len(actions)) as threads:
+        return list(threads.map(run, actions))
+
+
+def in_a_cycle(*objects):
+    """Leave the objects to the garbage collector, if the caller keeps no reference."""
+    cycle = [*objects]
+    cycle.append(cycle)
+
+
+class OtherLibrary:
+    """Calls the driver behind cudrv's back."""
+
+    def __init__(self):
+        self.cuda = ctypes.CDLL(os.environ.get("CUDRV_LIBCUDA") or "libcuda.so.1")
+
+    def call(self, name, *args):
+        words = [ctypes.c_size_t(each) if isinstance(each, int) else each for each in args]
+        code = getattr(self.cuda, name)(*words)
+        assert code == 0, f"{name} gave {code}"
+
+    def fetch(self, name, *args, before=()):
+        """The integer that a call writes through the parameter between `before` and `args`."""
+        result = ctypes.c_size_t()
+        self.call(name, *before, ctypes.byref(result), *args)
+        return result.value
+
+    def current_context(self):
+        return self.fetch("cuCtxGetCurrent")
+
+    @contextlib.contextmanager
+    def own_context(self):
+        """Have a new context current for a block, and check that it still is at the end."""
+        self.call("cuInit", 0)
+        handle = self.fetch("cuCtxCreate_v2", 0, 0)
+        yield handle
+        assert self.current_context() == handle, "the caller's context is no longer current"
+        self.call("cuCtxDestroy_v2", handle)
+
+
+class Rig:
+    """Device 0 and a few kernels, made on first use. `driver` is `None` on a GPU."""
+
+    def __init__(self):
+        self._holds = itertools.count()
+
+    @functools.cached_property
+    def other(self):
+        return OtherLibrary()
+
+    @functools.cached_property
+    def driver(self):
+        return RecordingDriver() if hasattr(self.other.cuda, "rec_reset") else None
+
+    @functools.cached_property
+    def ctx(self):
+        return cudrv.Context(0)
+
+    @functools.cached_property
+    def kernels(self):
+        """The kernels by name. Each has been launched, since a first launch may wait for all."""
+        text = Path(kernel_file("basics")).read_text()
+        if cudrv.driver_version() < (13, 0):  # These kernels use nothing new.
+            text = re.sub(r"\.version \S+", ".version 8.0", text)
+        module = self.ctx.load_module(text)
+        kernels = {name: module.load_function(name) for name in ("spin", "add", "tally")}
+        self._flags = self.ctx.alloc_pinned((_FLAG_PAIRS, 2), "int32")
+        self._flags[:] = 0
+        kernels["spin"].launch(ONE_THREAD, self._flags.ctypes.data, 0)
+        kernels["add"].launch(ONE_THREAD, None, None, 0, 0)
+        kernels["tally"].launch(ONE_THREAD, self.ctx.default_stream.alloc_zeros(1, "int64"), 0, 0)
+        self.ctx.synchronize()
+        return kernels
+
+    def add(self, out, source, value, count, stream=None):
+        """Queue `out = source + value` over `count` integers."""
+        config = cudrv.LaunchConfig.for_num_elems(count)
+        self.kernels["add"].launch(config, out, source, value, count, stream=stream)
+
+    def hold(self, stream, seconds):
+        """Keep `stream` busy for `seconds`, or until the `Hold` is released."""
+        spin = self.kernels["spin"]
+        if self.driver:
+            return self.driver.hold(stream, seconds=seconds, context=self.ctx)
+        flags = self._flags[next(self._holds) % _FLAG_PAIRS]
+        flags[:] = 0
+        spin.launch(ONE_THREAD, flags.ctypes.data, int(seconds * 1e9), stream=stream)
+        return Hold(lambda: flags.fill(1))
+
+    def expect(self, array, values):
+        """Download `array`, and on a GPU compare it with what the kernels should have made."""
+        found = self.ctx.default_stream.clone_dtoh(array)
+        if not self.driver:
+            np.testing.assert_array_equal(found, values)
+
+    def settle(self):
+        """Have everything that was dropped released."""
+        with cudrv.Context(0) as ctx:
+            for _ in range(3):  # A release may free what another was waiting for.
+                gc.collect()
+                ctx.synchronize()
+
+    def pool_bytes_in_use(self):
+        """What the driver counts as allocated from the context's pool."""
+        pool = self.ctx._state.pool.handle
+        return self.other.fetch("cuMemPoolGetAttribute", before=[pool, _USED_MEM_CURRENT])
+
+    def assert_nothing_is_left(self):
+        """Drop the rig's own objects, and check that the primary context was let go of."""
+        for name in ("ctx", "kernels", "_flags"):
+            vars(self).pop(name, None)
+        self.settle()
+        if self.driver:
+            assert (self.driver.live(), self.driver.retain_count()) == ({}, 0), self.driver.live()
+        else:
+            flags = ctypes.byref(ctypes.c_uint())
+            assert not self.other.fetch("cuDevicePrimaryCtxGetState", before=[0, flags])

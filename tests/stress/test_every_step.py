@@ -1,0 +1,111 @@
+"""Each driver call of each public operation fails in turn, under another library's context."""
+
+import dataclasses
+import gc
+import inspect
+import itertools
+
+import pytest
+
+import cudrv
+from tests.stress.operations import OPERATIONS, World
+from tests.stress.rig import isolated
+
+# What the driver would not release is lost: a second try could release its successor.
+RELEASES = ("Destroy", "Release", "Unload", "Unregister", "MemFree")
+SHARDS = 4
+
+CLASSES = ("Context", "Stream", "Event", "DeviceArray", "Module", "Function", "Graph")
+CLASSES += ("GraphKernel", "LaunchBuilder")
+# These call no driver function of their own. `close` is part of every case.
+NO_STEPS = """
+close handle ordinal compute_capability arch default_stream event_tracking shape dtype size nbytes
+ptr view reshape code function_names log image name params kernels config arg args set_arg sass
+"""
+IN_TWO_PROCESSES = {"Context.open_ipc_array", "Context.open_ipc_event"}
+
+
+def test_no_public_operation_is_left_out():
+    public = {
+        f"{owner}.{name}"
+        for owner in CLASSES
+        for name, _ in inspect.getmembers(getattr(cudrv, owner))
+        if not name.startswith("_") and name not in NO_STEPS.split()
+    }
+    assert public - set(OPERATIONS) == IN_TWO_PROCESSES
+
+
+def fail_one_step(rig, operation, index, theirs):
+    """Return the name of the call that failed, or `None` if there are not that many."""
+    driver, world, error = rig.driver, World(), None
+    driver.clear()
+    driver.fail_nth(index, "UNKNOWN")
+    try:
+        operation(world)
+    except cudrv.Error as caught:
+        error = caught
+    calls = driver.call_names
+    failed = None if driver.cancel_failures() else calls[index]
+    if error is not None:
+        assert failed and "CUDA_ERROR_UNKNOWN" in str(error), repr(error)
+        assert (error.code, error.call) == (999, failed.removesuffix("_v2")), repr(error)
+    if operation is OPERATIONS["Context.bind_to_thread"]:
+        rig.other.call("cuCtxSetCurrent", theirs)
+    assert (driver.context_stack, driver.capture_mode) == ([theirs], "global"), failed
+    world.launch(), world.graph.launch(), world.ctx.synchronize()  # All still works.
+    return failed
+
+
+def fail_each_step(rig, name, operation, theirs):
+    driver = rig.driver
+    for index in itertools.count():
+        before = driver.live(), driver.retain_count()
+        failed = fail_one_step(rig, operation, index, theirs)
+        rig.settle()
+        assert driver.take_violations() == [], (name, index, failed)
+        if not any(word in (failed or "") for word in RELEASES):
+            assert (driver.live(), driver.retain_count()) == before, (name, index, failed)
+        elif driver.retain_count():
+            rig.other.call("cuDevicePrimaryCtxRelease_v2", 0)
+        if failed is None:
+            assert index, f"{name} makes no call"
+            return
+
+
+def fail_operations(rig, operations):
+    failures = []
+    with rig.other.own_context() as theirs:
+        World()
+        rig.settle()
+        gc.freeze()  # Keeps the many collections short.
+        for name, operation in operations:
+            try:
+                fail_each_step(rig, name, operation, theirs)
+            except Exception as error:
+                failures.append(f"{name}: {error!r}")
+    assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@isolated
+def test_failure_at_every_step(rig, shard):
+    fail_operations(rig, list(OPERATIONS.items())[shard::SHARDS])
+
+
+@isolated
+def test_failure_at_every_step_of_closing_and_opening(rig):
+    def close_one_of_each(world):
+        for name in ("managed", "shareable", "shared_event", "start", "other", "module"):
+            getattr(world, name).close()
+        world.capture().close()
+        world.pinned = None
+
+    def from_elsewhere(handle):
+        return dataclasses.replace(handle, _process=b"another")
+
+    operations = {
+        "close": close_one_of_each,
+        "array": lambda w: w.ctx.open_ipc_array(from_elsewhere(w.shareable.ipc_handle())),
+        "event": lambda w: w.ctx.open_ipc_event(from_elsewhere(w.shared_event.ipc_handle())),
+    }
+    fail_operations(rig, operations.items())

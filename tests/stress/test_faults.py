@@ -1,0 +1,119 @@
+"""Case 6: device faults. Also Ctrl-C in a wait."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import signal
+import threading
+from functools import partial
+
+import pytest
+
+import cudrv
+from tests.stress.operations import World, assert_all_raise
+from tests.stress.rig import ONE_THREAD, in_a_cycle, in_threads, isolated, kernel_file, run_isolated
+
+# A trap's code depends on the GPU.
+FAULTS = {
+    "bad_address": ["ILLEGAL_ADDRESS"],
+    "bad_trap": ["LAUNCH_FAILED", "ILLEGAL_INSTRUCTION"],
+    "bad_assert": ["ASSERT"],
+}
+
+
+def queue_fault(rig, world, kernel):
+    """Queue a good kernel, the bad one and some callbacks, and then let them go."""
+    bad = rig.ctx.load_module(kernel_file("faults")).load_function(kernel)
+    with rig.hold(world.stream, 0.3):
+        rig.add(world.y, world.x, 1, 64, world.stream)
+        bad.launch(ONE_THREAD, world.y, stream=world.stream)
+        for _ in range(3):
+            world.stream.launch_host_function(int)
+        if rig.driver:
+            rig.driver.fault(FAULTS[kernel][0])
+
+
+def fault_then_use_everything(rig, kernel):
+    world = World()
+    with pytest.raises(cudrv.DeviceFaultError) as caught:
+        queue_fault(rig, world, kernel)
+        world.stream.synchronize()
+    message = str(caught.value)
+    assert caught.value.name.removeprefix("CUDA_ERROR_") in FAULTS[kernel], message
+    for words in (f"add, {kernel}.", "must restart", "CUDRV_SYNC=1", "compute-sanitizer"):
+        assert words in message, message
+    cause = message.removeprefix("Earlier: ")
+    assert_all_raise(world, cudrv.DeviceFaultError, cause)
+    in_threads(partial(assert_all_raise, world, cudrv.DeviceFaultError, cause))
+    assert not cudrv.is_available()
+    for each in vars(world).values():
+        repr(each)
+        getattr(each, "close", int)()
+    in_a_cycle(world)
+    del world, each, caught
+    gc.collect()
+
+
+@pytest.mark.parametrize("kernel", FAULTS)
+def test_06_fault_with_callbacks_pending(request, launcher, kernel):
+    result = run_isolated(request, fault_then_use_everything, {"kernel": kernel})
+    # The driver itself prints a failed assert.
+    assert [line for line in result.stderr.splitlines() if "out == nullptr" not in line] == []
+
+
+@isolated
+def test_06_fault_that_only_clean_up_sees(rig):
+    kept, dropped = World(), World()
+    with contextlib.suppress(cudrv.DeviceFaultError):
+        queue_fault(rig, dropped, "bad_address")
+    assert rig.other.cuda.cuStreamSynchronize(ctypes.c_size_t(dropped.stream.handle)) == 700
+    del dropped
+    gc.collect()
+    return kept
+
+
+def fault_under_cudrv_sync(rig):
+    x = rig.ctx.default_stream.alloc_zeros(64, "int32")
+    bad = rig.ctx.load_module(kernel_file("faults")).load_function("bad_address")
+    rig.add(x, x, 1, 64)
+    if rig.driver:
+        rig.driver.fail("cuStreamQuery", "ILLEGAL_ADDRESS", sticky=True)
+    with pytest.raises(cudrv.DeviceFaultError, match="the last launch was bad_address"):
+        bad.launch(ONE_THREAD, x)
+
+
+def test_cudrv_sync_blames_the_launch_itself(request, launcher):
+    assert run_isolated(request, fault_under_cudrv_sync, env={"CUDRV_SYNC": "1"}).stderr == ""
+
+
+def interrupt_waits(rig, polls_contexts):
+    if not polls_contexts:  # As before CUDA 12.5, on any driver.
+        from cudrv.driver import context_wait
+
+        context_wait.has_export = lambda name: False
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    ctx, stream, event = rig.ctx, rig.ctx.new_stream(), rig.ctx.new_event()
+    x = stream.alloc_zeros(64, "int32")
+    waits = [stream.synchronize, event.synchronize, ctx.synchronize]
+    for done, wait in enumerate(waits, 1):
+        with rig.hold(stream, 15):
+            rig.add(x, x, 1, 64, stream)
+            event.record(stream)
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+                wait()
+            assert not event.is_complete(), f"{wait} lasted as long as the kernel"
+        wait()
+        assert event.is_complete()
+        rig.expect(x, done)
+
+
+@pytest.mark.parametrize("polls_contexts", [True, False])
+def test_ctrl_c_arrives_while_the_kernel_runs(request, polls_contexts):
+    assert run_isolated(request, interrupt_waits, {"polls_contexts": polls_contexts}).stderr == ""
+
+
+def test_ctrl_c_on_a_driver_before_12_5(request):
+    result = run_isolated(request, interrupt_waits, {"polls_contexts": True}, version="12.4")
+    assert result.stderr == ""

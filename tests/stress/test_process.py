@@ -1,0 +1,193 @@
+"""Cases 7, 8 and 14: fork, exit, and objects that cross threads, contexts and resets."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+import pytest
+
+import cudrv
+from cudrv.driver import context_state
+from tests.stress.operations import LARGE, OPERATIONS, World, assert_all_raise
+from tests.stress.rig import in_a_cycle, in_threads, isolated, run_isolated
+
+ENDINGS = {"return": 0, "exit": 3, "exception": 1, "interrupt": -signal.SIGINT}
+
+
+@isolated
+def test_07_fork_with_live_objects_and_a_lock_held(rig):
+    world, locked, forked = World(), threading.Event(), threading.Event()
+    world.stream.launch_host_function(int)
+    world.stream.clone_htod(np.zeros(LARGE, "int32"))  # Starts the copying threads.
+    world.stream.synchronize()
+
+    def hold_locks(lock):
+        with lock, context_state._known_lock:
+            locked.set()
+            forked.wait()
+
+    threading.Thread(target=hold_locks, args=[world.ctx._state.lock]).start()
+    locked.wait()
+    warnings.simplefilter("ignore", DeprecationWarning)  # Of a fork with threads.
+    child = os.fork()
+    if not child:
+        if rig.driver:
+            rig.driver.clear()
+        assert_all_raise(world, cudrv.DriverUnavailableError, '"spawn"')
+        assert not cudrv.is_available()
+        world.graph.close(), world.ctx.close()
+        in_a_cycle(world)
+        del world
+        gc.collect()
+        assert not rig.driver or rig.driver.calls == []
+        sys.exit(7)
+    forked.set()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    np.testing.assert_array_equal(world.stream.clone_dtoh(world.x), world.host)
+    rig.add(world.y, world.x, 1, 64, world.stream)
+    rig.expect(world.y, world.host + 1)
+
+
+@isolated
+def test_07_fork_before_first_use_is_harmless(rig):
+    assert cudrv.driver_version() >= (12, 0)
+    warnings.simplefilter("ignore", DeprecationWarning)
+    if not (child := os.fork()):
+        World().ctx.synchronize()
+        sys.exit(7)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def keep_doing(action, started):
+    with contextlib.suppress(cudrv.Error):  # Host functions are refused once the exit has begun.
+        while True:
+            action()
+            started.set()
+
+
+def end_with_everything_alive(rig, ending):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    world, busy, slow = World(), World(), rig.ctx.new_stream()
+    rig.add(world.y, world.x, 1, 64, slow)
+    if rig.driver:
+        rig.driver.set_logging(False)
+    for action in (
+        lambda: (busy.launch(), busy.graph.launch(), busy.stream.synchronize()),
+        lambda: busy.other.clone_dtoh(busy.other.alloc_zeros(64, "int32")),
+        lambda: (busy.other.launch_host_function(int), time.sleep(0.005)),
+    ):
+        started = threading.Event()
+        threading.Thread(target=keep_doing, args=[action, started], daemon=True).start()
+        started.wait()
+    sys.kept = world, world.x.__dlpack__(), world.y.__dlpack__(max_version=(1, 0))
+    rig.hold(slow, 0.5)
+    rig.add(world.y, world.x, 1, 64, slow)
+    slow.launch_host_function(print, "the callback ran")
+    if ending == "exit":
+        sys.exit(3)
+    if ending == "exception":
+        raise RuntimeError("the program's own")
+    if ending == "interrupt":
+        signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_08_exit_with_everything_alive(request, launcher, ending):
+    result = run_isolated(request, end_with_everything_alive, {"ending": ending}, check=False)
+    assert (result.returncode, result.violations) == (ENDINGS[ending], []), result.stderr
+    assert result.stdout == "the callback ran\n"
+    traceback = {"exception": "RuntimeError: the program's own", "interrupt": "KeyboardInterrupt"}
+    expected = (
+        ["Traceback (most recent call last):", traceback[ending]] if ending in traceback else []
+    )
+    assert [line for line in result.stderr.splitlines() if line[:1] != " "] == expected
+
+
+@isolated
+def test_14_free_on_a_thread_with_no_context_or_another(rig):
+    """The soak goes on to 100,000 cycles of each type."""
+    stream = rig.ctx.new_stream()
+
+    def drop_with_no_context(objects):
+        objects.clear()
+        assert rig.other.current_context() == 0
+
+    def drop_in_another_context(objects):
+        with rig.other.own_context():
+            objects.clear()
+
+    for drop in (drop_with_no_context, drop_in_another_context):
+        objects = [World(), *(stream.alloc_zeros(16, "int32") for _ in range(500))]
+        in_threads(partial(drop, objects))
+    rig.ctx.trim_memory()
+    assert rig.pool_bytes_in_use() == 0
+    del stream
+    rig.assert_nothing_is_left()
+
+
+@isolated
+def test_14_objects_outlive_a_reset(rig):
+    old = World()
+    large = old.stream.alloc_zeros(LARGE, "int32")
+    old.stream.alloc(8, "int32")  # Leaves a spare block.
+    old.ctx.synchronize()
+    rig.other.call("cuDevicePrimaryCtxReset_v2", 0)
+    uses = ["Function.launch", "Graph.launch", "Stream.synchronize", "Stream.alloc", "Event.record"]
+    for name in uses:
+        with pytest.raises(cudrv.DriverError, match="Make a new Context"):
+            OPERATIONS[name](old)
+    del large  # While there is no context at all.
+    new = World()
+    assert new.ctx != old.ctx
+    for name in uses:
+        with pytest.raises(cudrv.DriverError, match="Make a new Context"):
+            OPERATIONS[name](old)
+    with pytest.raises(ValueError, match="another context"):
+        new.launch(old.y)
+    del old  # Its handles may now be the new objects'.
+    rig.settle()
+    for name in uses:
+        OPERATIONS[name](new)
+    np.testing.assert_array_equal(new.stream.clone_dtoh(new.x), new.host)
+    del new
+    rig.assert_nothing_is_left()
+
+
+@isolated
+def test_everything_works_on_a_thread_that_has_another_context(rig):
+    world = World()
+
+    def use_everything():
+        with rig.other.own_context() as theirs:
+            for name, operation in OPERATIONS.items():
+                needs_clusters = "cluster" in name or name in (
+                    "TensorMap",
+                    "GraphKernel.set_config",
+                )
+                if name != "Context.bind_to_thread" and not (
+                    needs_clusters and world.ctx.compute_capability < (9, 0)
+                ):
+                    operation(world)
+                assert rig.other.current_context() == theirs, name
+
+    in_threads(use_everything)
+    world.ctx.synchronize()
+
+
+@isolated
+def test_two_devices_on_one_thread(rig):
+    first, second = cudrv.Context(0), cudrv.Context(1)
+    for current in (first, second):
+        current.bind_to_thread()
+        there = second.default_stream.clone_htod(np.arange(4))
+        here = first.default_stream.clone_dtod(there)
+        assert first.default_stream.clone_dtoh(here).tolist() == [0, 1, 2, 3]
+        del here, there
+        assert rig.driver.context_stack == [current.handle]

@@ -1,0 +1,218 @@
+"""A stateful test: create, use, close and drop in a seeded random order, beside a NumPy model.
+
+It draws from `random`, not from Hypothesis, so that several can run at once and for long.
+"""
+
+import contextlib
+import gc
+import random
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+import cudrv
+from tests.stress.operations import ViaDlpack
+from tests.stress.rig import in_a_cycle, kernel_file
+
+N = 256
+CONFIG = cudrv.LaunchConfig.for_num_elems(N)
+_MOST_OF_A_KIND = {"arrays": 10, "streams": 3, "events": 3, "kernels": 2, "replays": 3}
+
+
+class Entry(NamedTuple):
+    """An object, with an array's values or with what a replay does to them."""
+
+    real: object
+    model: object = None
+
+
+class Walk:
+    """One sequence. If `alone`, it hops between threads, and may wait for the whole context."""
+
+    def __init__(self, rig, seed, *, alone):
+        self.rig, self.seed, self.alone = rig, seed, alone
+        self.random = random.Random(seed)
+        self.live = {kind: [] for kind in _MOST_OF_A_KIND}
+        self.history = deque(maxlen=30)
+
+    def run(self, steps):
+        self.ctx = cudrv.Context(0)
+        self.ctx.event_tracking = True
+        names = sorted(name for name in dir(self) if name.startswith("step_"))
+        weights = [getattr(getattr(self, name), "weight", 4) for name in names]
+        with contextlib.ExitStack() as stack:
+            threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in range(2 * self.alone)]
+            for name in self.random.choices(names, weights, k=steps):
+                self.history.append(name)
+                thread, step = self.random.choice([None, *threads]), getattr(self, name)
+                try:
+                    thread.submit(step).result() if thread else step()
+                except Exception as error:
+                    error.add_note(f"Seed {self.seed}, after {' '.join(self.history)}")
+                    raise
+        for array in self.live["arrays"]:
+            self.check(array)
+        self.live = self.ctx = None
+
+    def keep(self, kind, real, model=None):
+        entries = self.live[kind]
+        if len(entries) == _MOST_OF_A_KIND[kind]:
+            del entries[self.random.randrange(len(entries))]
+        entries.append(Entry(real, model))
+
+    def pick(self, kind):
+        if not self.live[kind]:
+            getattr(self, f"step_new_{kind[:-1]}")()
+        return self.random.choice(self.live[kind])
+
+    def stream(self):
+        special = self.random.choice([None] * 6 + ["default_stream", "per_thread_stream"])
+        return getattr(self.ctx, special) if special else self.pick("streams").real
+
+    def operands(self):
+        """A destination and a source of N elements each, which are the same or do not overlap."""
+        return [self.part(self.pick("arrays")) for _ in range(2)]
+
+    def part(self, array):
+        start = N * self.random.randrange(len(array.model) // N)
+        if len(array.model) == N:
+            return array
+        return Entry(array.real[start : start + N], array.model[start : start + N])
+
+    def values(self, count):
+        return np.arange(count, dtype="int32") * self.random.randrange(100)
+
+    def model_add(self, out, source, value):
+        if not self.rig.driver:  # The recording driver copies and fills, but runs no kernel.
+            out[:] = source + np.int32(value)
+
+    def check(self, array):
+        np.testing.assert_array_equal(self.stream().clone_dtoh(array.real), array.model)
+
+    def step_new_array(self):
+        count, stream = N * self.random.choice([1, 1, 2, 3]), self.stream()
+        way, model = self.random.randrange(12), self.values(count)
+        if way < 3:
+            return self.keep("arrays", stream.alloc_zeros(count, "int32"), model * 0)
+        if way < 10:
+            return self.keep("arrays", stream.clone_htod(model), model)
+        array = (self.ctx.alloc_managed if way == 10 else self.ctx.alloc_shareable)(count, "int32")
+        stream.memcpy_htod(model, array)
+        return self.keep("arrays", array, model)
+
+    def step_new_stream(self):
+        forks = self.live["streams"] and self.random.random() < 0.5
+        self.keep("streams", self.stream().fork() if forks else self.ctx.new_stream())
+
+    def step_new_event(self):
+        self.keep("events", self.stream().record_event(timing=self.random.random() < 0.5))
+
+    def step_new_kernel(self):
+        with cudrv.Context(0) as ctx, ctx.load_module(kernel_file("basics")) as module:
+            self.keep("kernels", module.load_function("add"))
+
+    def step_new_replay(self):
+        """A graph or a builder, over views of its own, which no other step closes."""
+        (out, source), value = self.operands(), self.random.randrange(9)
+        kernel, stream = self.pick("kernels").real, self.pick("streams").real
+        arguments = out.real[:], source.real[:], value, N
+        effect = out.model, source.model, value
+        if self.random.random() < 0.5:
+            return self.keep("replays", kernel.launch_builder().args(*arguments), effect)
+        with stream.capture() as graph:
+            kernel.launch(CONFIG, *arguments[:2], 0, N)
+            self.step_drop()
+        graph.kernels[0].set_arg(2, value)
+        return self.keep("replays", graph, effect)
+
+    def step_view(self):
+        array = self.part(self.pick("arrays"))
+        self.keep("arrays", array.real.view("uint8").view("int32").reshape(-1), array.model)
+
+    def step_clone(self):
+        array = self.pick("arrays")
+        self.keep("arrays", self.stream().clone_dtod(array.real), array.model.copy())
+
+    def step_launch(self):
+        (out, source), value = self.operands(), self.random.randrange(9)
+        kernel, stream = self.pick("kernels").real, self.stream()
+        for _ in range(self.random.choice([1, 2])):  # The second takes the fast path.
+            kernel.launch(CONFIG, out.real, source.real, value, N, stream=stream)
+            self.model_add(out.model, source.model, value)
+
+    def step_replay(self):
+        replay, effect = self.pick("replays")
+        replay.launch(*([] if isinstance(replay, cudrv.Graph) else [CONFIG]), self.stream())
+        self.model_add(*effect)
+
+    def step_copy(self):
+        out, source = self.operands()
+        if out.real.ptr != source.real.ptr:
+            self.stream().memcpy_dtod(source.real, out.real)
+            out.model[:] = source.model
+
+    def step_fill(self):
+        array = self.part(self.pick("arrays"))
+        self.stream().memset_zeros(array.real)
+        array.model[:] = 0
+
+    def step_upload(self):
+        array, pinned = self.pick("arrays"), self.random.random() < 0.2
+        array.model[:] = self.values(len(array.model))
+        host = self.ctx.alloc_pinned(len(array.model), "int32") if pinned else array.model.copy()
+        host[:] = array.model
+        self.stream().memcpy_htod(host, array.real, blocking=not pinned)
+
+    def step_check(self):
+        self.check(self.pick("arrays"))
+
+    def step_export(self):
+        if self.alone:  # Exported memory is released by a wait for the whole context.
+            array = self.pick("arrays")
+            self.check(Entry(ViaDlpack(array.real), array.model))
+
+    def step_delay(self):
+        self.rig.hold(self.pick("streams").real, 0.002 if self.rig.driver else 0.0003)
+
+    def step_order(self):
+        stream, event = self.stream(), self.pick("events").real
+        self.random.choice([stream.wait, lambda _: event.record(stream)])(event)
+        stream.join(self.stream())
+
+    def step_wait(self):
+        subjects = [self.stream(), self.pick("events").real]
+        self.random.choice(subjects).is_complete()
+        self.random.choice(subjects + [self.ctx] * self.alone).synchronize()
+
+    def step_host_function(self):
+        self.stream().launch_host_function(list, [self.pick("arrays").real])
+
+    def take(self):
+        entries = self.live[self.random.choice(sorted(self.live))]
+        return entries.pop(self.random.randrange(len(entries))).real if entries else None
+
+    def step_drop(self):
+        self.random.choice([id, in_a_cycle])(self.take())
+
+    def step_close(self):
+        subject = self.take()
+        if not hasattr(subject, "close"):
+            return
+        subject.close(), subject.close(), repr(subject)
+        uses = {cudrv.DeviceArray: self.stream().memset_zeros, cudrv.Graph: cudrv.Graph.launch}
+        try:
+            uses.get(type(subject), lambda each: each.synchronize())(subject)
+        except ValueError as error:
+            assert "closed" in str(error), error
+        else:
+            raise AssertionError(f"{subject} still works")
+
+    def step_collect(self):
+        gc.collect(1)
+        if self.alone and self.random.random() < 0.2:
+            self.ctx.trim_memory()
+
+    step_launch.weight = step_new_array.weight = 12
+    step_new_kernel.weight = step_new_stream.weight = step_collect.weight = 1
