@@ -78,17 +78,17 @@ def _after_fork() -> None:
 def _start() -> tuple[int, int]:
     if code := raw.cuInit(0):
         raise DriverUnavailableError(_why_unavailable(code))
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
-    atexit.register(disarm)
-    if os.environ.get("CUDRV_SYNC", "0") not in ("", "0"):
-        hazards.add(SYNC_EVERY_LAUNCH)
     version = divmod(fetch("int *", cu.cuDriverGetVersion) // 10, 100)
     if version < (12, 0):
         raise DriverUnavailableError(
             "cudrv needs a driver for CUDA 12.0 or newer (release 525), and this one is for "
             "CUDA {}.{}. Update NVIDIA's driver.".format(*version)
         )
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
+    atexit.register(disarm)
+    if os.environ.get("CUDRV_SYNC", "0") not in ("", "0"):
+        hazards.add(SYNC_EVERY_LAUNCH)
     return version
 
 

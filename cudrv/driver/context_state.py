@@ -91,7 +91,9 @@ class ContextState:
         self.stager: Stager | None = None
         self.cleanups: list[Cleanup] = []
         self._attributes: dict[int, int] = {}
-        self._owned = Handle(0, place, partial(_clean_up, self.cleanups), handle)
+        after_reset = partial(_destroy_pools, self.cleanups) if is_primary else None
+        clean_up = partial(_clean_up, self.cleanups)
+        self._owned = Handle(0, place, clean_up, handle, after_reset=after_reset)
 
     def enter(self) -> bool:
         """Make this context current. Return whether the caller must `pop_context()` afterwards."""
@@ -157,6 +159,12 @@ def _clean_up(cleanups: list[Cleanup], _: int) -> None:
     while cleanups:
         action, value = cleanups.pop()
         action(value)
+
+
+def _destroy_pools(cleanups: list[Cleanup], _: int) -> None:
+    for action, value in cleanups:
+        if action is raw.cuMemPoolDestroy:
+            action(value)
 
 
 def checked_ordinal(ordinal: int) -> int:

@@ -33,12 +33,17 @@ class Place(NamedTuple):
 
 
 class Release(NamedTuple):
-    """`action(value)`, to run with `place` current, before `parents` may be released."""
+    """`action(value)`, to run with `place` current, before `parents` may be released.
+
+    A reset of a primary context releases all but pools and their memory. `after_reset` runs
+    instead of `action` then, once the context has been started again.
+    """
 
     place: Place | None
     action: Callable[[int], object]
     value: int
     parents: object
+    after_reset: Callable[[int], object] | None = None
 
 
 pending: deque[Release] = deque()
@@ -101,7 +106,7 @@ def _attempt(job: Release) -> bool:
     if recordings or this_thread.in_host_function:
         return False
     if job.place is not None and (code := push_context(job.place)[0]):
-        return code in _CONTEXT_IS_GONE
+        return code in _CONTEXT_IS_GONE and _attempt_after_reset(job, job.place.handle)
     try:
         with RelaxedCapture():
             return job.action(job.value) is not NOT_YET
@@ -110,6 +115,15 @@ def _attempt(job: Release) -> bool:
     finally:
         if job.place is not None:
             pop_context()
+
+
+def _attempt_after_reset(job: Release, context: int) -> bool:
+    if job.after_reset is None:
+        return True
+    found = ffi.new("unsigned long long *")
+    if raw.cuCtxGetId(context, found):
+        return False
+    return _attempt(Release(Place(context, found[0]), job.after_reset, job.value, job.parents))
 
 
 def release(job: Release) -> None:
@@ -150,9 +164,12 @@ class Handle(Finalised):
         place: Place | None,
         action: Callable[[int], object] | None,
         *parents: object,
+        after_reset: Callable[[int], object] | None = None,
     ) -> None:
         self.value: int | None = value
-        anchors[id(self)] = parents if action is None else Release(place, action, value, parents)
+        anchors[id(self)] = (
+            parents if action is None else Release(place, action, value, parents, after_reset)
+        )
 
     def __del__(self) -> None:
         if self.armed:

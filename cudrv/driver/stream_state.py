@@ -15,6 +15,7 @@ from cudrv.driver.calls import cu, fetch
 from cudrv.driver.context_state import ContextState
 from cudrv.driver.failures import driver_error
 from cudrv.driver.handle import NOT_YET, Handle
+from cudrv.driver.hazards import check_hazards
 from cudrv.driver.library import raw
 from cudrv.driver.resource import Resource
 from cudrv.driver.waiting import is_ready, on_main_thread, spin, wait_for_event
@@ -88,7 +89,11 @@ class StreamState:
         if eager:
             self.handle = Handle(value, None, None, owner)
         else:
-            self.handle = context.own_handle(value, partial(_release, self.spare, owned), owner)
+            action = partial(_release, self.spare, owned)
+            after_reset = partial(_free_after_reset, self.spare) if context.is_primary else None
+            self.handle = Handle(
+                value, context.place, action, context, owner, after_reset=after_reset
+            )
             context.streams[value] = self
         if value != DEFAULT_STREAM:
             context.has_many_streams = True
@@ -196,6 +201,11 @@ def _release(spare: dict[int, int], owned: bool, stream: int) -> object:
     return raw.cuStreamDestroy_v2(stream) if owned else None
 
 
+def _free_after_reset(spare: dict[int, int], _: int) -> None:
+    while spare:
+        raw.cuMemFree_v2(spare.popitem()[1])
+
+
 def new_stream(context: ContextState, priority: int) -> StreamState:
     """A new non-blocking stream."""
     with context.current():
@@ -208,6 +218,7 @@ def default_stream(context: ContextState) -> StreamState:
     """The context's legacy stream."""
     state = context.streams.get(DEFAULT_STREAM)
     if state is None:
+        check_hazards()  # In a forked child the lock may be held for ever.
         with context.lock:
             state = context.streams.get(DEFAULT_STREAM) or StreamState(context, DEFAULT_STREAM)
     return state

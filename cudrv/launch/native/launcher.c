@@ -79,16 +79,23 @@ static Outcome discard(PyObject *result) {
     return DONE;
 }
 
+/* It repeats if the stream got a new mark meanwhile, which another thread may have stamped here. */
+static Outcome stamp(PyObject *use, PyMemberDef *slot, PyObject *state) {
+    while (!slot_is(use, slot, peek_slot(state, &setup.StreamState_mark))) {
+        PyObject *mark = PyMember_GetOne((const char *)state, &setup.StreamState_mark);
+        if (!mark) return FAILED;
+        int failed = PyMember_SetOne((char *)use, slot, mark);
+        Py_DECREF(mark);
+        if (failed) return FAILED;
+    }
+    return DONE;
+}
+
 static Outcome stamp_arrays(Call *call, PyObject *state) {
-    if (!call->array_count) return DONE;
-    PyObject *mark = READ(state, StreamState, mark);
     for (size_t i = 0; i < call->array_count; i++) {
         const ArrayUse *array = &call->arrays[i];
-        PyMemberDef *slot = array->writes ? &setup.Use_wrote : &setup.Use_read;
-        if (slot_is(array->use, slot, mark)) continue;
-        /* Kept, since dropping an old mark runs Python code, and `mark` must not go stale. */
-        read_slot(call, array->use, slot);
-        if (PyMember_SetOne((char *)array->use, slot, mark) < 0) return FAILED;
+        if (stamp(array->use, array->writes ? &setup.Use_wrote : &setup.Use_read, state) == FAILED)
+            return FAILED;
     }
     for (size_t i = 0; i < call->array_count; i++) {
         const ArrayUse *array = &call->arrays[i];

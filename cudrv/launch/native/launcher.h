@@ -17,10 +17,10 @@
 #pragma GCC visibility push(hidden)
 #endif
 
-#define MAX_ARRAYS 128
 #define MAX_PARAMS 128
+#define MAX_ARRAYS MAX_PARAMS
 #define MAX_PARAM_BYTES 6144
-#define MAX_HELD (5 * MAX_ARRAYS + MAX_PARAMS + 32) /* Slots read for each array, and the rest. */
+#define MAX_HELD (4 * MAX_PARAMS + 32) /* At most four slots are read for an argument or a span. */
 #define CONTEXT_IS_DESTROYED 709
 #define ATTRIBUTE_BYTES 72
 #define DLPACK_CODES 8
@@ -133,8 +133,13 @@ static inline PyObject *read_slot(Call *call, PyObject *object, PyMemberDef *slo
     return call->held[call->held_count++] = value;
 }
 
-static inline bool slot_is(PyObject *object, PyMemberDef *slot, PyObject *expected) {
-    return *(PyObject *volatile *)((char *)object + slot->offset) == expected;
+/* A slot's value, only to compare: it may be freed at any moment. */
+static inline const void *peek_slot(PyObject *object, PyMemberDef *slot) {
+    return *(PyObject *volatile *)((char *)object + slot->offset);
+}
+
+static inline bool slot_is(PyObject *object, PyMemberDef *slot, const void *expected) {
+    return peek_slot(object, slot) == expected;
 }
 
 #define READ(object, type, name) read_slot(call, object, &setup.type##_##name)
