@@ -151,21 +151,29 @@ def _pack_number(rule: Rule, number: Any, original: object) -> bytes:
 
 
 def _untyped_advice(rule: Rule, value: object, is_integer: bool) -> str:
-    name = None
-    if isinstance(value, complex) and rule.size in (8, 16):
-        name = f"complex{8 * rule.size}"
-    elif isinstance(value, bool) and rule.size == 1:
-        name = "bool_"
-    elif rule.size in (2, 4, 8) or (is_integer and rule.size == 1):
-        name = f"{'int' if is_integer else 'float'}{8 * rule.size}"
-    shown = value if isinstance(value, int | float | complex) and len(describe(value)) < 40 else "n"
     example = "a NumPy record, a ctypes.Structure or bytes"
-    if name:
-        example = f"a NumPy scalar, such as np.{name}({shown})"
+    if scalar := _scalar_example(8 * rule.size, value, is_integer):
+        example = f"a NumPy scalar, such as np.{scalar}"
     return (
         f"expected {rule.size} bytes of a type that the code does not record, got "
         f"{describe(value)}. Pass {example}, or give load_function a signature=."
     )
+
+
+def _scalar_example(bits: int, value: object, is_integer: bool) -> str | None:
+    """A call that makes `value` a NumPy scalar of this width, if there is such a type."""
+    if isinstance(value, complex):
+        return f"complex{bits}({value})" if bits in (64, 128) else None
+    if isinstance(value, bool) and bits == 8:
+        return f"bool_({value})"
+    if not is_integer:
+        shown = value if isinstance(value, float) else "x"
+        return f"float{bits}({shown})" if bits in (16, 32, 64) else None
+    if bits not in (8, 16, 32, 64):
+        return None
+    if isinstance(value, int) and -(2 ** (bits - 1)) <= value < 2**bits:
+        return f"{'u' * (value >= 2 ** (bits - 1))}int{bits}({value:d})"
+    return f"int{bits}(n)"
 
 
 def _pack_integer(rule: Rule, number: int) -> bytes:

@@ -1,0 +1,1 @@
+"""Tests of cudrv/launch that need no driver."""

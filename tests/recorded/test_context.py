@@ -1,0 +1,158 @@
+"""`Context`'s properties and settings, and the top-level functions."""
+
+import ast
+import uuid
+
+import pytest
+
+import cudrv
+from cudrv import Context, ContextFlags, DeviceAttribute, FuncCache, Limit
+from tests.support.launching import AXPY
+from tests.support.scripts import run_script
+
+DEMO = AXPY.parents[1] / "demo.py"
+
+
+def test_properties(ctx):
+    assert (ctx.ordinal, ctx.name) == (0, "Recording device 0")
+    assert (ctx.compute_capability, ctx.arch) == ((9, 0), "sm_90")
+    assert uuid.UUID(ctx.uuid) != uuid.UUID(Context(1).uuid)
+    assert 0 < ctx.mem_get_info()[0] <= ctx.mem_get_info()[1] == ctx.total_mem == 4 << 30
+    assert ctx.attribute(DeviceAttribute.MULTIPROCESSOR_COUNT) == 132
+    assert repr(ctx) == "<Context device 0: Recording device 0, sm_90>"
+
+
+def test_one_devices_contexts_are_equal_and_share_their_state(ctx):
+    same = Context()
+    assert len({ctx, same, Context.from_handle(ctx.handle)}) == 1
+    assert len({ctx, Context(1), Context.new_non_primary(0)}) == 3
+    assert ctx.event_tracking is True
+    same.event_tracking = False
+    assert ctx.event_tracking is False
+    same.event_tracking = True
+
+
+def test_settings(driver):
+    ctx = Context.new_non_primary(1)
+    ctx.set_limit(Limit.STACK_SIZE, 4096)
+    ctx.set_cache_config(FuncCache.PREFER_L1)
+    ctx.set_flags(ContextFlags.SCHED_BLOCKING_SYNC)
+    assert ctx.get_limit(Limit.STACK_SIZE) == 4096
+    assert ctx.get_cache_config() is FuncCache.PREFER_L1
+    (call,) = driver.calls_to("cuCtxSetFlags")
+    assert (call.context, call.args["flags"]) == (ctx.handle, 4)
+
+
+def test_a_primary_contexts_flags_are_set_on_its_device(driver):
+    Context(1).set_flags(ContextFlags.SCHED_YIELD)
+    (call,) = driver.calls_to("cuDevicePrimaryCtxSetFlags_v2")
+    assert call.args == {"dev": 1, "flags": 2}
+
+
+def test_another_context_stays_current(driver, ctx, launcher):
+    other = Context(1)
+    other.bind_to_thread()
+    try:
+        axpy = ctx.load_module(AXPY).load_function("axpy")
+        for _ in range(2):
+            axpy.launch(cudrv.LaunchConfig(1, 1), None, 2.0, None, None, 0)
+        axpy.occupancy(256)
+        assert driver.context_stack[-1] == other.handle
+        assert {launch.context for launch in driver.launches} == {ctx.handle}
+    finally:
+        ctx.bind_to_thread()
+
+
+def test_bad_arguments(ctx):
+    with pytest.raises(ValueError, match="no device 2: this process sees 2"):
+        Context(2)
+    with pytest.raises(TypeError, match="ordinal must be an integer"):
+        Context("cuda:0")
+    with pytest.raises(ValueError, match="handle must be from 1"):
+        Context.from_handle(0)
+    with pytest.raises(TypeError, match="DeviceAttribute"):
+        ctx.attribute(Limit.STACK_SIZE)
+    with pytest.raises(ValueError, match="not -1"):
+        ctx.set_limit(Limit.STACK_SIZE, -1)
+
+
+def test_what_a_closed_context_made_keeps_working(driver):
+    with Context.new_non_primary(0) as ctx:
+        axpy, handle = ctx.load_module(AXPY).load_function("axpy"), ctx.handle
+    assert repr(ctx) == "<Context (closed)>"
+    with pytest.raises(ValueError, match="Context is closed"):
+        ctx.load_module(AXPY)
+    axpy.launch(cudrv.LaunchConfig(1, 1), None, 2.0, None, None, 0)
+    assert driver.launches[-1].context == handle
+
+
+@pytest.mark.parametrize("wait", ["stream", "event", "context"])
+def test_every_wait_makes_a_call_that_flushes_printf(driver, ctx, wait):
+    stream = ctx.new_stream()
+    waiter = {"stream": stream, "event": stream.record_event(), "context": ctx}[wait]
+    driver.clear()
+    waiter.synchronize()
+    assert driver.calls_to("cuStreamSynchronize", "cuEventSynchronize", "cuCtxSynchronize")
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "reason"),
+    [("none", 0, "No CUDA driver was found"), ("stub", 0, "stub"), ("recording", 2, "")],
+)
+def test_the_top_level_with_each_driver(kind, count, reason):
+    script = """
+        import cudrv
+
+        try:
+            reason = cudrv.Context(0) and ""
+        except cudrv.DriverUnavailableError as error:
+            reason = str(error)
+        print((cudrv.is_available(), cudrv.device_count(), reason))
+    """
+    available, found, said = ast.literal_eval(run_script(script, driver=kind).stdout)
+    assert (available, found, bool(said)) == (count > 0, count, bool(reason))
+    assert reason in said
+
+
+def test_the_drivers_version(driver):
+    assert cudrv.driver_version() == (13, 0)
+    refused = run_script("import cudrv; cudrv.driver_version()", driver="none", check=False)
+    assert "DriverUnavailableError: No CUDA driver was found" in refused.stderr
+
+
+def test_the_launcher_is_named(launcher, monkeypatch):
+    assert cudrv.launcher() == launcher
+    monkeypatch.setenv("CUDRV_LAUNCHER", "rust")
+    with pytest.raises(ValueError, match="CUDRV_LAUNCHER is 'rust'"):
+        cudrv.launcher()
+
+
+def test_importing_loads_neither_numpy_nor_the_driver():
+    script = """
+        import os, pathlib, sys, cudrv
+
+        def loaded():
+            maps = pathlib.Path("/proc/self/maps").read_text()
+            return "numpy" in sys.modules, os.path.realpath(os.environ["CUDRV_LIBCUDA"]) in maps
+
+        cudrv.__version__, cudrv.LaunchConfig(1, 1), cudrv.launcher()
+        print(*loaded())
+        cudrv.Context(0)
+        print(*loaded())
+    """
+    assert run_script(script).stdout == "False False\nTrue True\n"
+
+
+@pytest.mark.parametrize("kind", ["none", "recording"])
+def test_the_demo_claims_no_result_that_it_did_not_get(kind):
+    script = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+    result = run_script(script, DEMO, driver=kind, check=False)
+    assert "axpy" in result.stdout
+    assert "equal NumPy's" not in result.stdout
+    if kind == "none":
+        assert result.returncode == 0
+        assert "0 bytes spill stores" in result.stdout
+        assert "The launch was NOT run" in result.stdout
+    else:  # It runs no kernel.
+        assert (result.returncode, result.violations) == (1, [])
+        assert "differ from NumPy's" in result.stderr
