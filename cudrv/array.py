@@ -16,7 +16,7 @@ from cudrv.interop import dlpack
 from cudrv.memory.allocation import Allocation, Span
 from cudrv.memory.elements import Element, HostArray, Shape, array_at, element_of
 from cudrv.memory.ipc import IpcHandle, handle_bytes
-from cudrv.memory.ordering import Access, wait_on_host
+from cudrv.memory.ordering import Access, wait_on_host, wait_on_stream
 from cudrv.memory.work import Operands, Work
 
 
@@ -146,7 +146,7 @@ class DeviceArray(Span, Closable):
         with allocation.context.current():
             wait_on_host(Access(self, allocation, False))
             data = handle_bytes("CUipcMemHandle", "cuIpcGetMemHandle", allocation.ptr)
-        return IpcHandle(data, self._shape, self.dtype, self._ptr - allocation.ptr)
+        return IpcHandle(data, self._shape, self._element, self._ptr - allocation.ptr)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """DLPack's device type and the device's ordinal."""
@@ -179,6 +179,7 @@ class DeviceArray(Span, Closable):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Share the memory through version 3 of the protocol, in order on the default stream."""
+        dtype = self.dtype
         # Its consumers hold only this object, so the memory has to outlast close().
         self._lent = allocation = self._live()
         self._lend(allocation, DEFAULT_STREAM)
@@ -186,8 +187,8 @@ class DeviceArray(Span, Closable):
             "version": 3,
             "shape": self._shape,
             "strides": None,
-            "typestr": self.dtype.str,
-            "descr": self.dtype.descr,
+            "typestr": dtype.str,
+            "descr": dtype.descr,
             "data": (self._ptr if self._nbytes else 0, False),
             "stream": c.CU_STREAM_LEGACY,
         }
@@ -220,10 +221,12 @@ class DeviceArray(Span, Closable):
     def _lend(self, allocation: Allocation, stream: int | None) -> None:
         allocation.exported = True
         if stream is not None:
-            operands = Operands()
-            operands.accesses.append(Access(self, allocation, True))
-            with Work(existing_stream(allocation.context, stream), operands):
-                pass
+            state, operands = existing_stream(allocation.context, stream), Operands()
+            operands.accesses.append(access := Access(self, allocation, True))
+            with Work(state, operands) as work:
+                # Both protocols promise this order, whatever `event_tracking` is.
+                if not (allocation.context.tracking or work.capturing):
+                    wait_on_stream(access, state)
 
 
 def whole_array(allocation: Allocation, shape: tuple[int, ...], element: Element) -> DeviceArray:

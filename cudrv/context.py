@@ -228,9 +228,9 @@ class Context(Resource[ContextState]):
     def open_ipc_array(self, handle: IpcHandle) -> DeviceArray:
         """Another process's array. Order the two processes' work yourself, as with an IPC event."""
         expect(handle, IpcHandle, "handle")
-        if handle._shape is None or handle._dtype is None:
+        if handle._shape is None or handle._element is None:
             raise TypeError("This is an event's handle. Open it with open_ipc_event.")
-        element = element_of(handle._dtype)
+        element = handle._element
         nbytes = math.prod(handle._shape) * element.size
         allocation = open_memory(self._live(), handle, nbytes)
         ptr = allocation.ptr + handle._offset

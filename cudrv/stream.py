@@ -67,8 +67,8 @@ class Stream(StreamResource):
         """A new device array with the shape, type and values of a NumPy array or a buffer."""
         state, operands = self._live(), Operands()
         source = copies.on_host(host, state, writes=False)
-        element = element_of(source.element.numpy_dtype())
-        array = whole_array(allocate(state, source.array.nbytes), source.array.shape, element)
+        allocation = allocate(state, source.array.nbytes)
+        array = whole_array(allocation, source.array.shape, source.element)
         target = copies.on_device(array, state, operands, writes=True)
         copies.transfer(state, source, target, operands, upload=True, blocking=True)
         return array
@@ -86,8 +86,7 @@ class Stream(StreamResource):
         """A copy, on this stream's device, of an array on any device."""
         state, operands = self._live(), Operands()
         source = copies.on_device(device, state, operands, writes=False, anywhere=True)
-        element = element_of(source.element.numpy_dtype())
-        array = whole_array(allocate(state, source.nbytes), source.shape, element)
+        array = whole_array(allocate(state, source.nbytes), source.shape, source.element)
         target = copies.on_device(array, state, operands, writes=True)
         copies.copy_on_devices(state, source, target, operands)
         return array

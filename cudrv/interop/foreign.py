@@ -94,8 +94,11 @@ def _read(source: Any, context: ContextState, stream: StreamState | None) -> For
             exchange_table_addresses.setdefault(kind, ctypes.addressof(table))
     torch = sys.modules.get("torch")
     is_torch = isinstance(source, getattr(torch, "Tensor", ()))
-    if is_torch and source.is_conj():
-        raise ValueError("The tensor is a lazy conjugate. Pass tensor.resolve_conj().")
+    if is_torch and (source.is_conj() or source.is_neg()):
+        raise ValueError(
+            "The tensor is a lazy conjugate or negative, so its memory holds other values. Pass "
+            "tensor.resolve_conj().resolve_neg()."
+        )
     if (table := _tables[kind]) is not None:
         view, current = dlpack.borrow_tensor(table, source)
         return _from_view(source, None, view, current, True)
@@ -105,9 +108,10 @@ def _read(source: Any, context: ContextState, stream: StreamState | None) -> For
     if interface is not None and ("stream" in interface or not hasattr(source, "__dlpack__")):
         return _from_interface(source, interface, context)
     # DLPack has no current stream to tell. The producer makes the one that we name wait.
-    known = stream is not None and stream.recording is None
-    handle = stream.value if stream is not None and known else DEFAULT_STREAM
-    on_gpu = source.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
+    device_type, ordinal = source.__dlpack_device__()
+    on_gpu, handle = device_type in (dlpack.CUDA, dlpack.CUDA_MANAGED), DEFAULT_STREAM
+    if stream is not None and stream.recording is None and ordinal == context.ordinal:
+        handle = stream.value
     view, capsule = dlpack.import_tensor(source, (handle or c.CU_STREAM_LEGACY) if on_gpu else None)
     return _from_view(source, capsule, view, handle if on_gpu else None, False)
 

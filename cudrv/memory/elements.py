@@ -70,11 +70,16 @@ def named_element(name: str, size: int) -> Element:
     return Element(name, size, element_bit(name), None)
 
 
+def is_native(dtype: np.dtype[Any]) -> bool:
+    """Whether none of it is byte-swapped. NumPy's `isnative` misses fields that are arrays."""
+    return dtype.isnative and (dtype.names is None or dtype == dtype.newbyteorder("="))
+
+
 def _describe(dtype_like: DTypeLike) -> Element:
     if dtype_like is None:
         raise TypeError('A dtype is needed, such as "float32".')
     if isinstance(dtype_like, str) and dtype_like == "bfloat16":
-        dtype_like = named_element("bfloat16", 2).numpy_dtype()
+        return named_element("bfloat16", 2)  # Only the host side needs ml_dtypes.
     dtype = np.dtype(dtype_like)
     if dtype.hasobject:
         raise TypeError(
@@ -83,7 +88,7 @@ def _describe(dtype_like: DTypeLike) -> Element:
         )
     if dtype.subdtype is not None or not dtype.itemsize:
         raise TypeError(f"The dtype {dtype} is not one element. Put its extent in the shape.")
-    if not dtype.isnative:
+    if not is_native(dtype):
         raise TypeError(f"The dtype {dtype} is byte-swapped. A GPU needs dtype.newbyteorder('=').")
     if issubclass(dtype.type, np.void):
         return Element(str(dtype), dtype.itemsize, element_bit(dtype.itemsize), dtype)

@@ -6,16 +6,20 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from cudrv._ffi import ffi
 from cudrv.driver import constants as c
 from cudrv.driver.calls import cu, fetch
 from cudrv.driver.context_state import ContextState
 from cudrv.driver.library import raw
 from cudrv.memory.allocation import Allocation
+from cudrv.memory.elements import Element
 
-_THIS_PROCESS = os.urandom(16)  # Process ids repeat across containers.
+_TOKEN = os.urandom(16)
+
+
+def _this_process() -> tuple[int, bytes]:
+    """Process ids repeat across containers, and a fork inherits the token, so both count."""
+    return os.getpid(), _TOKEN
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,12 @@ class IpcHandle:
 
     _data: bytes = field(repr=False)
     _shape: tuple[int, ...] | None = None  # None for an event.
-    _dtype: np.dtype[Any] | None = None
+    _element: Element | None = None
     _offset: int = 0
-    _process: bytes = field(default=_THIS_PROCESS, repr=False)
+    _process: tuple[int, bytes] = field(default_factory=_this_process, repr=False)
 
     def __repr__(self) -> str:
-        subject = "an event" if self._shape is None else f"{self._dtype} {self._shape}"
+        subject = "an event" if self._element is None else f"{self._element.name} {self._shape}"
         return f"<IpcHandle of {subject}>"
 
 
@@ -46,7 +50,7 @@ def handle_bytes(ctype: str, export: str, value: int) -> bytes:
 
 def native_handle(handle: IpcHandle, ctype: str) -> Any:
     """The driver's form of a handle that came from another process."""
-    if handle._process == _THIS_PROCESS:
+    if handle._process == _this_process():
         raise ValueError(
             "An IpcHandle cannot be opened in the process that made it. Use the original object."
         )

@@ -56,7 +56,7 @@ def claim(access: Access, stream: StreamState) -> Use:
             if use.stream is stream and not stream.eager:
                 if use.start == start and use.stop == stop:
                     own = use
-                elif context.has_many_streams and use.wrote is stream.mark:
+                elif stream.mark in (use.wrote, use.read):
                     # Another stream may want a different part, and should not wait for this work.
                     stream.close_mark(stream.mark)
             elif use.start < stop and start < use.stop:
@@ -104,13 +104,24 @@ def _prune(allocation: Allocation) -> None:
     allocation.prune_at = max(32, 2 * len(allocation.uses))
 
 
-def wait_on_host(access: Access, but: StreamState | None = None) -> None:
-    """Block until the access is safe, as far as streams other than `but` are concerned."""
+def _conflicts(access: Access, but: StreamState | None) -> Iterator[tuple[StreamState, Mark]]:
     span, allocation, writes = access
     for use in list(allocation.uses):
         if use.stream is not but and use.start < span._ptr + span._nbytes and span._ptr < use.stop:
             for mark in conflicting_marks(use, writes):
-                with use.stream.context.current(), RelaxedCapture():
-                    if fence := use.stream.fence_outside_capture(mark):
-                        wait_for_event(fence.event)
-                        mark.done = True
+                yield use.stream, mark
+
+
+def wait_on_stream(access: Access, stream: StreamState) -> None:
+    """Make `stream` wait until the access is safe, even with tracking off."""
+    for other, mark in _conflicts(access, but=stream):
+        _wait(stream, other, mark)
+
+
+def wait_on_host(access: Access, but: StreamState | None = None) -> None:
+    """Block until the access is safe, as far as streams other than `but` are concerned."""
+    for other, mark in _conflicts(access, but):
+        with other.context.current(), RelaxedCapture():
+            if fence := other.fence_outside_capture(mark):
+                wait_for_event(fence.event)
+                mark.done = True

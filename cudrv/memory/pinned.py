@@ -16,7 +16,7 @@ from cudrv.driver.context_state import ContextState
 from cudrv.driver.handle import RelaxedCapture, run_pending
 from cudrv.driver.library import raw
 from cudrv.driver.resource import Resource
-from cudrv.errors import OutOfMemoryError
+from cudrv.errors import DriverError, OutOfMemoryError
 from cudrv.memory.elements import HostArray, Shape, array_at, checked_shape, element_of
 
 _HOST_MEMORY = 1  # CU_MEMORYTYPE_HOST. Memory that the driver does not know has type 0.
@@ -108,7 +108,15 @@ class _Registration:
         flags = c.CU_MEMHOSTREGISTER_PORTABLE | c.CU_MEMHOSTREGISTER_DEVICEMAP
         with context.current(), RelaxedCapture():
             run_pending()  # The same memory may be waiting to be unpinned.
-            cu.cuMemHostRegister_v2(self.start, array.nbytes, flags)
+            try:
+                cu.cuMemHostRegister_v2(self.start, array.nbytes, flags)
+            except DriverError:
+                if is_pageable(self.start) and is_pageable(self.stop - 1):
+                    raise
+                raise ValueError(
+                    "This array, or part of it, is pinned already. Use it as it is, or close its "
+                    "PinnedRegion and synchronize the streams that copy it."
+                ) from None
             self.handle = context.own_handle(self.start, raw.cuMemHostUnregister, array)
         _registrations[self.start] = self
 

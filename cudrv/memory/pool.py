@@ -119,12 +119,10 @@ def _allocate_from_driver(stream: StreamState, nbytes: int) -> Allocation:
     if not nbytes:
         return Allocation(context, 0, 0, "none")
     capturing = stream.is_capturing()
-    if pending:
-        run_pending(patience=2)
-    if orphans and not capturing and _too_many_orphans(context) and not has_capture(context):
-        settle(context)
     if not context.attribute(DeviceAttribute.MEMORY_POOLS_SUPPORTED):
         return allocate_unpooled(context, nbytes, "plain", may_wait=not capturing)
+    if pending or orphans:
+        _reclaim(context, may_wait=not capturing)
     with RelaxedCapture():
         pool = _pool(context)
         if len(stream.spare) >= _MAX_SPARES and not capturing:
@@ -153,6 +151,7 @@ def allocate_unpooled(
     with context.current(), RelaxedCapture():
         if not nbytes:
             return Allocation(context, 0, 0, kind)
+        _reclaim(context, may_wait)
         if kind == "managed":
             call, args = cu.cuMemAllocManaged, [nbytes, c.CU_MEM_ATTACH_GLOBAL]
         else:
@@ -194,9 +193,13 @@ def memory_info(context: ContextState) -> tuple[int, int]:
     return free[0], total[0]
 
 
-def _too_many_orphans(context: ContextState) -> bool:
+def _reclaim(context: ContextState, may_wait: bool) -> None:
+    """Free what was dropped earlier. Memory that other libraries saw takes a wait, so it piles."""
+    run_pending(patience=2)
     sizes = [orphan.nbytes for orphan in list(orphans) if orphan.context is context]
-    return len(sizes) >= _MAX_ORPHANS or sum(sizes) >= _MAX_ORPHAN_BYTES
+    too_many = len(sizes) >= _MAX_ORPHANS or sum(sizes) >= _MAX_ORPHAN_BYTES
+    if too_many and may_wait and not has_capture(context):
+        settle(context)
 
 
 def is_unsettled(context: ContextState) -> bool:

@@ -1,0 +1,1 @@
+"""Arrays, copies, streams and other libraries, on the recording driver."""

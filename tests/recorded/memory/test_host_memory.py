@@ -1,0 +1,195 @@
+"""Pinned and managed memory, and sharing with another process."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import cudrv
+from tests.support.scripts import run_script
+
+
+def test_pinned_memory_lasts_as_long_as_any_view(ctx, driver):
+    pinned = ctx.alloc_pinned((2, 3), "i2,f4")
+    assert (type(pinned), pinned.shape, pinned.dtype) == (np.ndarray, (2, 3), np.dtype("i2,f4"))
+    row, address = pinned[1], pinned.ctypes.data
+    del pinned
+    assert driver.is_live(address)
+    del row
+    assert not driver.is_live(address)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2)])
+def test_pinned_shapes_at_the_edge(ctx, shape):
+    assert ctx.alloc_pinned(shape, "float32").shape == shape
+
+
+def test_too_much_pinned_memory_is_explained(ctx):
+    with pytest.raises(cudrv.OutOfMemoryError, match="could not pin 8,589,934,592 bytes"):
+        ctx.alloc_pinned(2**33, "uint8")
+
+
+def test_non_blocking_copies_return_at_once_and_hold_their_memory(ctx, driver, stream):
+    source, target = ctx.alloc_pinned(4, "int32"), ctx.alloc_pinned(4, "int32")
+    source[:], target[:] = 7, 0
+    device, address = stream.alloc(4, "int32"), source.ctypes.data
+    with driver.hold(stream):
+        stream.memcpy_htod(source, device, blocking=False)
+        stream.memcpy_dtoh(device, target, blocking=False)
+        del source
+        assert driver.is_live(address) and not target.any()
+    stream.synchronize()
+    assert target.tolist() == [7] * 4
+    assert not driver.is_live(address)
+
+
+def test_a_non_blocking_copy_needs_dense_pinned_memory(ctx, stream):
+    device = stream.alloc(4, "int8")
+    with pytest.raises(ValueError, match="alloc_pinned"):
+        stream.memcpy_htod(np.ones(4, "int8"), device, blocking=False)
+    with pytest.raises(ValueError, match="C-contiguous"):
+        stream.memcpy_dtoh(device, ctx.alloc_pinned(8, "int8")[::2], blocking=False)
+
+
+def test_an_array_stays_pinned_until_its_copy_ends(ctx, driver, stream):
+    host, device = np.arange(8), stream.alloc(4, "int64")
+    with driver.hold(stream):
+        with ctx.pin(host) as region:
+            assert "64 bytes" in repr(region)
+            stream.memcpy_htod(host[4:], device, blocking=False)
+        assert driver.is_live(host.ctypes.data)
+    stream.synchronize()
+    assert not driver.is_live(host.ctypes.data)
+    assert stream.clone_dtoh(device).tolist() == [4, 5, 6, 7]
+
+
+def test_a_kernel_holds_its_pinned_argument(ctx, driver, kernels, stream):
+    pinned = ctx.alloc_pinned(4, "float32")
+    address = pinned.ctypes.data
+    with driver.hold(stream):
+        kernels.write(pinned, on=stream)
+        del pinned
+        assert driver.is_live(address)
+    stream.synchronize()
+    assert not driver.is_live(address)
+
+
+def test_a_partly_pinned_array_is_copied_like_any_other(ctx, stream):
+    host = np.arange(4096)
+    with ctx.pin(host[:100]):
+        device = stream.clone_htod(host)
+        host[:] = 0
+        stream.memcpy_dtoh(device, host)
+        with pytest.raises(ValueError, match="needs pinned"):
+            stream.memcpy_htod(host, device, blocking=False)
+    assert host.tolist() == list(range(4096))
+
+
+@pytest.mark.parametrize(
+    ("host", "error"),
+    [
+        (bytearray(4), TypeError),
+        (np.ones(4)[::2], ValueError),
+        (np.frombuffer(bytes(8)), ValueError),
+        (np.empty(0), ValueError),
+        (np.array([None]), ValueError),
+    ],
+)
+def test_what_cannot_be_pinned(ctx, host, error):
+    with pytest.raises(error, match="pin"):
+        ctx.pin(host)
+
+
+def test_pinning_twice_is_explained(ctx):
+    host = np.ones(8)
+    with ctx.pin(host):
+        for again in (host[2:], ctx.alloc_pinned(8, "int8")):
+            with pytest.raises(ValueError, match="pinned already"):
+                ctx.pin(again)
+    ctx.pin(host).close()
+
+
+def test_a_host_view_waits_for_the_gpu_and_keeps_the_memory(ctx, driver, stream):
+    managed = ctx.alloc_managed((2, 3), "int32")
+    managed.host_view()[...] = 5
+    assert stream.clone_dtoh(managed).tolist() == [[5] * 3] * 2
+    driver.hold(stream, seconds=0.05)
+    stream.memset_zeros(managed[1])
+    view, address = managed.host_view(), managed.ptr
+    managed.close()
+    assert view.tolist() == [[5] * 3, [0] * 3] and driver.is_live(address)
+    del view
+    assert not driver.is_live(address)
+
+
+def test_prefetch_names_the_range_and_the_place(ctx, driver, stream):
+    part = ctx.alloc_managed(8, "int32")[2:5]
+    stream.prefetch(part)
+    stream.prefetch(part, to_host=True)
+    cudrv.Context(1).new_stream().prefetch(part)
+    stream.prefetch(part[:0])
+    calls = [call.args for call in driver.calls_to("cuMemPrefetchAsync")]
+    assert [(a["devPtr"], a["count"]) for a in calls] == [(part.ptr, 12)] * 3
+    assert [a["dstDevice"] % 2**32 for a in calls] == [0, 2**32 - 1, 1]
+
+
+def test_only_managed_memory_is_viewed_or_prefetched(stream):
+    for use in (cudrv.DeviceArray.host_view, stream.prefetch):
+        with pytest.raises(TypeError, match="alloc_managed"):
+            use(stream.alloc(4, "int8"))
+
+
+def test_another_process_shares_a_slice_and_an_event(ctx, driver, stream):
+    shared, event = ctx.alloc_shareable((3, 2), "int16"), ctx.new_event(interprocess=True)
+    driver.hold(stream, seconds=0.05)
+    stream.memcpy_htod(np.arange(6, dtype="int16"), shared)
+    handles = pickle.dumps((shared[1:].ipc_handle(), event.ipc_handle()))
+    child = """
+        import pickle, sys, cudrv
+        ctx = cudrv.Context(0)
+        stream, (array, event) = ctx.new_stream(), pickle.loads(bytes.fromhex(sys.argv[1]))
+        stream.wait(ctx.open_ipc_event(event))
+        with ctx.open_ipc_array(array) as opened:
+            print(opened.dtype, stream.clone_dtoh(opened).tolist())
+            stream.memset_zeros(opened[1])
+        stream.synchronize()
+    """
+    assert run_script(child, handles.hex()).stdout == "int16 [[2, 3], [4, 5]]\n"
+    assert stream.clone_dtoh(shared).tolist() == [[0, 1], [2, 3], [0, 0]]
+
+
+def test_a_child_forked_before_first_use_opens_a_handle():
+    script = """
+        import multiprocessing
+        from cudrv import Context
+
+        def child(pipe):
+            ctx = Context(0)
+            pipe.send(ctx.default_stream.clone_dtoh(ctx.open_ipc_array(pipe.recv())).tolist())
+
+        here, there = multiprocessing.Pipe()
+        multiprocessing.get_context("fork").Process(target=child, args=(there,)).start()
+        there.close()
+        ctx = Context(0)
+        shared = ctx.alloc_shareable(2, "uint8")
+        ctx.default_stream.memcpy_htod(b"ab", shared)
+        here.send(shared.ipc_handle())
+        print(here.recv())
+    """
+    assert run_script(script).stdout == "[97, 98]\n"
+
+
+def test_mistakes_with_handles_are_explained(ctx, stream):
+    shared, event = ctx.alloc_shareable(4, "int8"), ctx.new_event(interprocess=True)
+    assert repr(shared.ipc_handle()) == "<IpcHandle of int8 (4,)>"
+    for mistake, error, words in [
+        (stream.alloc(4, "int8").ipc_handle, ValueError, "alloc_shareable"),
+        (ctx.new_event().ipc_handle, ValueError, "interprocess=True"),
+        (lambda: ctx.new_event(True, interprocess=True), ValueError, "cannot keep time"),
+        (lambda: ctx.open_ipc_array(shared.ipc_handle()), ValueError, "process that made it"),
+        (lambda: ctx.open_ipc_array(event.ipc_handle()), TypeError, "open_ipc_event"),
+        (lambda: ctx.open_ipc_event(shared.ipc_handle()), TypeError, "open_ipc_array"),
+        (lambda: ctx.open_ipc_array(bytes(64)), TypeError, "IpcHandle"),
+    ]:
+        with pytest.raises(error, match=words):
+            mistake()
