@@ -56,7 +56,8 @@ def _run(key: int) -> None:
         _call(_calls.get(key))
     finally:
         hazards.discard(token)
-        this_thread.in_host_function = False
+        # On the driver's own thread it stays up: a collection may start on the way out or back in.
+        this_thread.in_host_function = sys._getframe().f_back is None
 
 
 def _call(call: HostCall | None) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cudrv.array import DeviceArray
 from cudrv.driver.context_state import ContextState, primary_context
+from cudrv.interop.dlpack import CUDA, CUDA_MANAGED
 from cudrv.interop.foreign import is_foreign, read_foreign
 from cudrv.memory.elements import Element
 
@@ -28,10 +29,10 @@ def device_extent(array: object, needed_by: str) -> Extent:
         return Extent(context, array._ptr, array._nbytes, array._shape, None, array._element)
     if is_foreign(array):
         # Naming the device first spares device 0 a context that it does not need.
-        has_device = hasattr(array, "__dlpack_device__")
-        ordinal = getattr(array, "__dlpack_device__")()[1] if has_device else 0  # noqa: B009
-        found = read_foreign(array, primary_context(ordinal), None)
-        if found.ordinal is not None:
+        kind, ordinal = getattr(array, "__dlpack_device__", lambda: (CUDA, 0))()
+        on_gpu = kind in (CUDA, CUDA_MANAGED)
+        found = read_foreign(array, primary_context(ordinal), None) if on_gpu else None
+        if found is not None and found.ordinal is not None:
             context = primary_context(found.ordinal)
             strides = None if found.is_contiguous else found.strides
             return Extent(context, found.ptr, found.nbytes, found.shape, strides, found.element)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable
 
 from cudrv.driver.calls import cu
 from cudrv.driver.handle import Handle
-from cudrv.driver.hazards import check_hazards
+from cudrv.driver.hazards import check_hazards, this_thread
 from cudrv.driver.stream_state import StreamState
 from cudrv.interop.foreign import ForeignArray, read_foreign
 from cudrv.interop.streams import AnyStream, resolve_stream
@@ -14,6 +15,12 @@ from cudrv.launch.checked import note_launch
 from cudrv.memory.allocation import Allocation, Span
 from cudrv.memory.ordering import Access
 from cudrv.memory.work import Operands, Work
+
+BEING_CAPTURED = "This Graph is still being captured. Use it after its with block."
+_IN_A_CAPTURE = (
+    "A graph's launch cannot be captured. Launch its kernels in the capture instead, or, to run "
+    "it now, name a stream that is not being captured."
+)
 
 
 class Replay:
@@ -28,6 +35,7 @@ class Replay:
         "direct",
         "executable",
         "label",
+        "lock",
         "operands",
         "operations",
         "parents",
@@ -37,7 +45,8 @@ class Replay:
     )
 
     def __init__(self) -> None:
-        self.unavailable = "This Graph is still being captured. Use it after its with block."
+        self.unavailable = BEING_CAPTURED
+        self.lock = threading.RLock()
         self.stream: StreamState | None = None
         self.executable: Handle | None = None
         self.operations: list[Operands] = []
@@ -66,16 +75,16 @@ class Replay:
         self.stream = self.executable = self.context = None
 
     def gather(self) -> Operands:
-        """All that the graph uses, with each range of memory once."""
+        """All that the graph uses, with each range of memory once. It needs `lock`."""
         executable, stream = self.live()
         writes: dict[tuple[Allocation, int, int], bool] = {}
-        foreign: dict[int, ForeignArray] = {}
+        foreign: dict[tuple[int, int], ForeignArray] = {}
         holds: list[object] = [executable, *self.parents]
         for operation in self.operations:
             for span, allocation, written in operation.accesses:
                 key = allocation, span._ptr, span._nbytes
                 writes[key] = written or writes.get(key, False)
-            foreign |= {id(array.source): array for array in operation.foreign}
+            foreign |= {(id(array.source), array.ptr): array for array in operation.foreign}
             holds += operation.holds
         # An allocation of no bytes is released like any other: once its last use has finished.
         writes[Allocation(stream.context, 0, 0, "none", None, holds), 0, 0] = False
@@ -95,10 +104,13 @@ def _spans(accesses: Iterable[Access], writes: bool) -> tuple[Span, ...]:
 def launch(replay: Replay, stream: AnyStream | None = None) -> None:
     """Launch a graph. This handles every case, and the C launcher leaves to it what it cannot."""
     check_hazards()
-    executable, state = replay.live()
+    with replay.lock:
+        executable, state = replay.live()
+        gathered = replay.operands or replay.gather()
     if stream is not None:
         state = resolve_stream(state.context, stream)
-    gathered = replay.operands or replay.gather()
+    elif this_thread.recording is not None:
+        raise ValueError(_IN_A_CAPTURE)
     operands = Operands()
     operands.accesses = gathered.accesses
     for captured in gathered.foreign:
@@ -106,14 +118,12 @@ def launch(replay: Replay, stream: AnyStream | None = None) -> None:
         if array.ptr != captured.ptr:
             raise ValueError(
                 f"A {type(array.source).__name__} that this graph uses has moved in memory since "
-                "the capture. Pass it to the kernel's set_arg again, or capture again."
+                "the capture. Pass it to set_arg again on each kernel that has it, or "
+                "capture again."
             )
         operands.foreign.append(array)
     with Work(state, operands) as work:
         if work.capturing:
-            raise ValueError(
-                "A graph cannot be launched on a stream that is being captured. Launch its "
-                "kernels there instead."
-            )
+            raise ValueError(_IN_A_CAPTURE)
         cu.cuGraphLaunch(executable.value, state.value)
         note_launch(replay.label, state, work)

@@ -130,7 +130,7 @@ def _per_axis(values: Sequence[int], name: str, rank: int, most: int) -> tuple[i
     return tuple(integer(value, f"{name}[{axis}]", 1, most) for axis, value in enumerate(listed))
 
 
-def _checked_strides(extent: Extent) -> tuple[int, ...]:
+def _checked_strides(extent: Extent) -> list[int]:
     shape, element, arch = extent.shape, extent.element, extent.context.arch
     if arch.sm < 90:
         raise ValueError(f"Tensor maps need sm_90 or newer, and this GPU is {arch.name}.")
@@ -148,13 +148,18 @@ def _checked_strides(extent: Extent) -> tuple[int, ...]:
             f"A tensor map's array must start at a multiple of 16 bytes, and {extent.ptr:#x} is "
             f"{extent.ptr % 16} past one. Slice it at a multiple of 16 bytes."
         )
-    strides = extent.strides or contiguous_strides(shape, element.size)
-    if strides[-1] != element.size and shape[-1] != 1:
+    strides = list(extent.strides or contiguous_strides(shape, element.size))
+    if shape[-1] == 1:
+        strides[-1] = element.size
+    if strides[-1] != element.size:
         raise ValueError(
             f"A tensor map's last axis must be dense, and its stride is {strides[-1]:,} bytes for "
             f"elements of {element.size}. Map the array before it is transposed or stepped."
         )
-    for axis, stride in reversed(list(enumerate(strides[:-1]))):
+    for axis in reversed(range(len(shape) - 1)):
+        if shape[axis] == 1:  # Its stride is never used, and libraries report any number for it.
+            strides[axis] = -(-strides[axis + 1] * shape[axis + 1] // 16) * 16
+        stride = strides[axis]
         name = "row stride" if axis == len(shape) - 2 else f"stride on axis {axis}"
         if not 0 <= stride < 2**40:
             raise ValueError(f"The {name} of {stride:,} bytes is not from 0 to 2**40.")

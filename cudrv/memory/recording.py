@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cudrv.driver.calls import cu
@@ -24,9 +25,9 @@ class Recording:
         self.id = next(_ids)
         self.origin = origin
         self.streams: list[StreamState] = []
-        self.operations: list[Operands] = []
+        self.operations: dict[Operands, StreamState] = {}
         self.launches: list[CapturedLaunch] = []
-        self._uses: dict[Allocation, dict[tuple[StreamState, int, int], Use]] = {}
+        self._uses: dict[Allocation | None, dict[tuple[StreamState, int, int], Use]] = {}
 
     def admit(self, stream: StreamState) -> None:
         """Take in a stream that is about to join the capture."""
@@ -51,8 +52,7 @@ class Recording:
         """Make `stream` wait for the captured work on other streams that conflicts."""
         if len(self.streams) == 1 or not stream.context.tracking:
             return
-        for span, allocation, writes in operands.accesses:
-            start, stop = span._ptr, span._ptr + span._nbytes
+        for allocation, start, stop, writes in _ranges(operands):
             for use in list(self._uses.get(allocation, {}).values()):
                 if use.stream is not stream and use.start < stop and start < use.stop:
                     for mark in conflicting_marks(use, writes):
@@ -60,10 +60,10 @@ class Recording:
 
     def add(self, stream: StreamState, operands: Operands) -> None:
         """Note work that was just captured on `stream`."""
-        self.operations.append(operands)
+        self.operations[operands] = stream
         mark = Mark()
-        for span, allocation, writes in operands.accesses:
-            key = stream, span._ptr, span._ptr + span._nbytes
+        for allocation, start, stop, writes in _ranges(operands):
+            key = stream, start, stop
             use = self._uses.setdefault(allocation, {}).setdefault(key, Use(*key, None))
             if writes:
                 use.wrote = mark
@@ -72,8 +72,23 @@ class Recording:
         stream.close_mark(mark)  # A captured event adds no node, so every mark can be exact.
 
     def dismiss(self) -> None:
-        """Let go of the streams, and of the uses that only the capture needed."""
+        """Let go of everything: the graph has taken what it needs, if there is one."""
         for stream in self.streams:
             stream.recording = None
         self.streams.clear()
+        self.operations.clear()
+        self.launches.clear()
         self._uses.clear()
+
+
+def _ranges(operands: Operands) -> Iterator[tuple[Allocation | None, int, int, bool]]:
+    """The addresses that some work uses, and whether it may write them."""
+    for span, allocation, writes in operands.accesses:
+        yield allocation, span._ptr, span._ptr + span._nbytes, writes
+    # Outside a capture it is their library's stream that orders the uses of foreign arrays.
+    for array in operands.foreign:
+        nbytes = array.nbytes
+        if array.strides is not None and not array.is_contiguous:
+            steps = zip(array.shape, array.strides, strict=True)
+            nbytes = array.element.size + sum((side - 1) * stride for side, stride in steps)
+        yield None, array.ptr, array.ptr + nbytes, not array.read_only

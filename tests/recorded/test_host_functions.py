@@ -1,0 +1,150 @@
+"""Python callables in stream order: their thread, their exceptions, and what they may not do."""
+
+import gc
+import threading
+import weakref
+
+import pytest
+
+import cudrv
+from tests.support.graph_kernels import load_steps, one_of_everything
+from tests.support.scripts import run_script
+
+
+@pytest.fixture
+def stream(ctx):
+    return ctx.new_stream()
+
+
+def fail(message):
+    raise KeyError(message)
+
+
+def test_they_run_in_stream_order_on_another_thread(driver, ctx, stream):
+    pinned, zeros, seen = ctx.alloc_pinned(1, "int32"), stream.alloc_zeros(1, "int32"), []
+    pinned[0] = 7
+
+    def note(label):
+        seen.append((label, pinned[0], threading.current_thread() is threading.main_thread()))
+
+    with driver.hold(stream):
+        stream.launch_host_function(note, "before")
+        stream.memcpy_dtoh(zeros, pinned, blocking=False)
+        stream.launch_host_function(note, "after")
+        driver.drain()
+        assert seen == []
+    stream.synchronize()
+    assert seen == [("before", 7, False), ("after", 0, False)]
+
+
+@pytest.mark.parametrize("name", ["default_stream", "per_thread_stream"])
+def test_the_callable_is_held_until_it_has_run_and_no_longer(driver, ctx, name):
+    stream, ran = getattr(ctx, name), []
+
+    def function():
+        ran.append(True)
+
+    witness = weakref.ref(function)
+    with driver.hold(stream):
+        stream.launch_host_function(function)
+        del function
+        gc.collect()
+    stream.synchronize()
+    assert (ran, witness()) == ([True], None)
+
+
+def test_each_exception_is_raised_once_by_its_own_stream(ctx, stream):
+    other, ran = ctx.new_stream(), []
+    stream.launch_host_function(fail, "first")
+    stream.launch_host_function(fail, "second")
+    stream.launch_host_function(ran.append, True)
+    stream.record_event().synchronize()
+    other.synchronize()
+    with pytest.raises(KeyError, match="first") as caught:
+        stream.synchronize()
+    assert caught.traceback[-1].name == "fail"
+    assert "host function" in caught.value.__notes__[0]
+    with pytest.raises(KeyError, match="second"):
+        ctx.synchronize()
+    stream.synchronize()
+    assert ran == [True]
+
+
+def test_an_exception_in_a_graph_is_raised_where_it_was_replayed(ctx, stream):
+    with stream.capture() as graph:
+        stream.launch_host_function(fail, "replayed")
+    for _ in range(2):
+        graph.launch(ctx.default_stream)
+        with pytest.raises(KeyError, match="replayed"):
+            ctx.default_stream.synchronize()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "stream.synchronize()",
+        "ctx.synchronize()",
+        "stream.alloc(8, 'int32')",
+        "stream.clone_dtoh(x)",
+        "kernel.launch(config, x, stream=stream)",
+        "graph.launch()",
+        "graph.kernels[0].set_arg(0, x)",
+        "stream.capture().__enter__()",
+        "stream.launch_host_function(print)",
+        "cudrv.Context(0)",
+    ],
+)
+def test_cudrv_calls_raise_before_they_reach_the_driver(driver, ctx, stream, launcher, call):
+    kernel, config = load_steps(ctx).cluster_sum, cudrv.LaunchConfig(1, 32)
+    x = stream.alloc(8, "int32")
+    with stream.capture() as graph:
+        kernel.launch(config, x)
+    graph.launch()
+    kernel.launch(config, x, stream=stream)
+    stream.alloc(8, "int32")  # Leaves a spare block, which needs no driver call.
+    driver.clear()
+    stream.launch_host_function(eval, call, {"cudrv": cudrv, **locals()})
+    with pytest.raises(cudrv.Error, match=r"must not call cudrv.* queue\.Queue"):
+        stream.synchronize()
+    assert {each.thread for each in driver.calls} == {threading.get_ident()}
+
+
+def test_what_is_dropped_inside_one_is_released_afterwards(driver, ctx, stream):
+    holder = [one_of_everything(ctx, stream)]
+    addresses = holder[0][1].handle, holder[0][2][1].ptr
+    driver.clear()
+    stream.launch_host_function(lambda: (holder.clear(), gc.collect()))
+    ctx.synchronize()
+    assert {call.thread for call in driver.calls} == {threading.get_ident()}
+    assert not any(map(driver.is_live, addresses))
+
+
+def test_other_threads_carry_on_while_one_runs(driver, ctx, stream, launcher):
+    kernel, started, finish = load_steps(ctx).cluster_sum, threading.Event(), threading.Event()
+    stream.launch_host_function(lambda: (started.set(), finish.wait(20)))
+    assert started.wait(20)
+    for _ in range(2):
+        kernel.launch(cudrv.LaunchConfig(1, 32), stream.alloc(8, "int32"), stream=stream)
+    assert not stream.is_complete()
+    finish.set()
+    stream.synchronize()
+    assert len(driver.launches) == 2
+
+
+def test_only_a_callable_is_taken(stream):
+    with pytest.raises(TypeError, match="callable, not int"):
+        stream.launch_host_function(3)
+
+
+def test_at_exit_they_still_run_and_an_unseen_exception_is_printed():
+    result = run_script("""
+        import cudrv
+        from tests.support.recording import RecordingDriver
+
+        stream = cudrv.Context(0).new_stream()
+        RecordingDriver().hold(stream, seconds=0.2)
+        stream.launch_host_function(lambda: 1 / 0)
+        stream.launch_host_function(print, "ran")
+    """)
+    assert result.stdout == "ran\n"
+    assert "ZeroDivisionError" in result.stderr
