@@ -77,6 +77,16 @@ def test_from_the_second_launch_no_python_runs(ctx, monkeypatch, r, options):
     assert python_calls(builder.launch, config) == []
 
 
+def test_no_event_comes_between_a_primary_and_its_dependent(driver, ctx, steps, r):
+    stream, early = ctx.new_stream(), LaunchConfig(1, 1, programmatic_dependent=True)
+    for _ in range(2):
+        driver.clear()
+        steps.primary.launch(LaunchConfig(1, 1), r, 0, stream=stream)
+        steps.dependent.launch(early, r, stream=stream)
+    queued = driver.calls_to("cuLaunchKernelEx", "cuEventRecord", "cuStreamWaitEvent")
+    assert [call.name for call in queued[:2]] == ["cuLaunchKernelEx"] * 2
+
+
 @pytest.mark.parametrize("wrap", [lambda array: array, Borrowed], ids=["ours", "foreign"])
 @pytest.mark.parametrize(("persisting", "on_hit"), [(True, 2), (False, 1)])
 def test_the_window_covers_its_array(driver, steps, r, wrap, persisting, on_hit):
