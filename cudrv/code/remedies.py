@@ -44,15 +44,19 @@ def remedy(failing: Sequence[Finding], target: Target) -> Remedy:
     gpu = Arch(target.arch.sm)
     built = {(image.kind, image._arch) for image, _ in obstacles if image.kind != "ltoir"}
     kept = {(kind, arch) for kind, arch in built if _compatible(arch, gpu)}
-    machine_code = {arch for kind, arch in kept if kind == "cubin"} | {target.arch}
+    # Source that was built for this GPU's `a` or `f` target may need that target's instructions.
+    wanted = max((arch for _, arch in built if arch.sm == gpu.sm and arch.suffix), default=gpu)
+    if target.arch.suffix:
+        wanted = target.arch
+    machine_code = {arch for kind, arch in kept if kind == "cubin"} | {wanted}
     ptx = {arch for kind, arch in kept if kind == "ptx"}
-    flags = [] if ("cubin", target.arch) in built else [machine_code_flag(target.arch)]
+    flags = [] if ("cubin", wanted) in built else [machine_code_flag(wanted)]
     if target.force_ptx or all(arch.sm <= gpu.sm for _, arch in built):
         # PTX for this GPU covers the next ones too, and so makes older PTX needless.
         ptx = {arch for arch in ptx if arch.sm > gpu.sm} | {gpu}
         flags.append(ptx_flag(gpu))
     torch_list = torch_arch_list(machine_code, ptx)
-    flags = flags or [machine_code_flag(target.arch)]
+    flags = flags or [machine_code_flag(wanted)]
 
     needed = [
         min(releases)
@@ -62,7 +66,7 @@ def remedy(failing: Sequence[Finding], target: Target) -> Remedy:
     if needed and target.cuda:
         has_old_cubin = any(i.kind == "cubin" and why.needs_cuda for i, why in obstacles)
         can_add_cubin = not has_old_cubin and not target.force_ptx
-        steps.append(ways_out(max(needed), target.cuda, target.arch if can_add_cubin else None))
+        steps.append(ways_out(max(needed), target.cuda, wanted if can_add_cubin else None))
     if not needed or any(found == {"architecture"} for found in causes):
         start = "Or rebuild" if mended_by_those else "Rebuild"
         steps.append(f"{start} with these nvcc flags added:\n  {' '.join(flags)}")

@@ -40,10 +40,11 @@ def explain_load_failure(plan: LoadPlan, error: DriverError, jit_log: str) -> Ex
             f"library into the container, or {_MACHINE_CODE_ADVICE}",
         )
     if error.code == _JIT_DISABLED:
-        return _reworded(
+        return _with_verdict(
+            plan,
             error,
             f"{name} has to be compiled from PTX, and the driver's JIT is turned off. Unset "
-            f"CUDA_DISABLE_PTX_JIT and CUDA_DISABLE_JIT, or {_MACHINE_CODE_ADVICE}",
+            f"CUDA_DISABLE_PTX_JIT and CUDA_DISABLE_JIT, or {_MACHINE_CODE_ADVICE}\n{error}",
         )
     if error.code not in _ABOUT_THE_CODE:
         return error

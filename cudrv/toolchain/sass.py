@@ -34,19 +34,20 @@ def sass_of(bundles: Sequence[Bundle], kernel: str | None, arch: Arch | None) ->
     With `arch`, that is the code which such a GPU would run. Without, it is all the machine code;
     where there is only PTX, that is assembled for its own target.
     """
+    shown = [(bundle, image) for bundle in bundles for image in _images_to_show(bundle, arch)]
     symbol = None
     if kernel is not None:
-        names = dict.fromkeys(name for bundle in bundles for name in bundle.kernel_names)
-        symbol = find_symbol(kernel, names)
-        bundles = [bundle for bundle in bundles if symbol in bundle.kernel_names]
+        names = [name for _, image in shown for name in image._kernel_names]
+        names += [name for bundle in bundles for name in bundle.kernel_names]
+        symbol = find_symbol(kernel, dict.fromkeys(names))
     listings = []
-    for bundle in bundles:
-        for image in _images_to_show(bundle, arch):
-            if symbol is None or symbol in image._kernel_names:
-                target = image._arch if arch is None or image.kind == "cubin" else arch
-                listings.append(disassemble(_machine_code(bundle, image, target), target, symbol))
+    for bundle, image in shown:
+        if symbol is None or symbol in image._kernel_names:
+            target = image._arch if arch is None or image.kind == "cubin" else arch
+            listings.append(disassemble(_machine_code(bundle, image, target), target, symbol))
     if not listings:
-        held = sorted({image.arch for bundle in bundles for image in bundle.images})
+        images = [image for bundle in bundles for image in bundle.images]
+        held = sorted({i.arch for i in images if symbol is None or symbol in i._kernel_names})
         raise ValueError(
             f"there is no machine code or PTX{f' for {arch.name}' if arch else ''} to show: "
             f"the code is built for {', '.join(held) or 'nothing'}"

@@ -34,7 +34,7 @@ def verdict(bundles, gpu, cuda=None, **switches):
 
 def altered(bundle, **changes):
     return Bundle(
-        [dataclasses.replace(i, _kept=[], **changes) for i in bundle.images], "x", None, False
+        [dataclasses.replace(i, _kept=None, **changes) for i in bundle.images], "x", None, False
     )
 
 
@@ -229,3 +229,9 @@ def test_a_verdict_pickles_and_is_plain_data():
     )
     assert (bad["status"], bad["rejected"][0]["arch"]) == ("fails", "sm_80")
     assert "axpy" in bad["kernels"]
+
+
+def test_the_advice_keeps_the_suffix_that_the_code_was_built_with():
+    result = verdict([build("compute_90a")], "90", (12, 4))
+    assert_says(result, "-gencode arch=compute_90a,code=sm_90a")
+    assert "code=sm_90\n" not in str(result)

@@ -106,3 +106,9 @@ def test_a_jit_that_is_missing_or_off_is_named(code, message):
 @pytest.mark.parametrize("error", [OutOfMemoryError("full", 2), DriverError("no context", 201)])
 def test_errors_that_are_not_about_the_code_pass_through(error):
     assert explain_load_failure(plan(samples.ptx(AXPY)), error, "") is error
+
+
+def test_with_the_jit_off_ptx_is_no_image(monkeypatch):
+    monkeypatch.setenv("CUDA_DISABLE_PTX_JIT", "1")
+    error = explain(plan(samples.ptx(AXPY)), JIT_OFF)
+    assert isinstance(error, NoKernelImageError) and not error.verdict.runs

@@ -6,7 +6,7 @@ import pytest
 
 import cudrv
 from cudrv import DeviceCode, SymbolNotFoundError, sass_diff
-from tests.support.nvidia import run, tool
+from tests.support.nvidia import nvcc, run, tool
 from tests.toolchain import samples
 from tests.toolchain.samples import AXPY, CALLEE, CALLER, LOADS
 
@@ -85,3 +85,15 @@ def test_what_is_not_sass_is_refused():
         sass_diff("", "")
     with pytest.raises(TypeError, match="text from sass"):
         sass_diff(DeviceCode(samples.cubin(AXPY)), "EXIT ;")
+
+
+def test_a_kernel_that_only_an_older_image_has_is_found(tmp_path):
+    source = tmp_path / "older.cu"
+    source.write_text(
+        'extern "C" __global__ void both() {}\n'
+        '#if __CUDA_ARCH__ < 900\nextern "C" __global__ void older() {}\n#endif\n'
+    )
+    codes = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 90)]
+    code = DeviceCode(nvcc(source, "-fatbin", *codes, suffix=".fatbin"))
+    assert "older" in code.sass("older", "sm_80")
+    assert code.sass("older") == code.sass("older", "sm_80")
