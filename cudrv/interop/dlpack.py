@@ -152,8 +152,12 @@ def exchange_table(kind: type) -> ExchangeTable | None:
 def borrow_tensor(table: ExchangeTable, source: object) -> tuple[TensorView, int | None]:
     """Describe `source`, and give its library's current stream if it is on a GPU."""
     tensor, stream = _Tensor(), ctypes.c_size_t()
-    if table.borrow(source, tensor):
-        raise TypeError(f"The {type(source).__name__} could not be described through DLPack.")
+    try:
+        reason = "it gave no reason" if table.borrow(source, tensor) else None
+    except (RuntimeError, BufferError) as error:
+        reason = str(error).partition("\n")[0]  # PyTorch adds a C++ stack trace.
+    if reason is not None:
+        raise TypeError(f"The array's library cannot describe it through DLPack: {reason}.")
     view = _view(tensor, read_only=False)
     if view.device_type not in (CUDA, CUDA_MANAGED):
         return view, None

@@ -36,6 +36,9 @@ def _foreign_handle(stream: Any) -> int:
         return operator.index(handle)
     if hasattr(stream, "cuda_stream"):  # PyTorch, before it had the protocol.
         return operator.index(stream.cuda_stream)
+    device = getattr(stream, "device", None)
+    if getattr(device, "type", None) == "cuda" and hasattr(stream, "native_handle"):  # torch.Stream
+        return operator.index(stream.native_handle)
     if hasattr(stream, "ptr") and hasattr(stream, "wait_event"):  # CuPy, likewise.
         return operator.index(stream.ptr)
     hint = " For a bare handle, use Context.wrap_stream(handle)." if type(stream) is int else ""

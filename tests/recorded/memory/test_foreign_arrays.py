@@ -214,6 +214,15 @@ def test_broken_producers_are_explained(ctx, kernels):
             kernels.read(array)
 
 
+def test_a_librarys_own_refusal_is_passed_on_briefly(ctx, stream):
+    class Sparse(Table):
+        def tensor(self):
+            raise RuntimeError("No storage\nframe #0")
+
+    with pytest.raises(TypeError, match=r"through DLPack: No storage\.$"):
+        stream.clone_dtoh(Sparse(ctx))
+
+
 def test_a_non_primary_context_refuses_the_primary_ones_memory(ctx):
     with pytest.raises(ValueError, match="another context"):
         cudrv.Context.new_non_primary(0).default_stream.clone_dtoh(Table(ctx))

@@ -43,13 +43,19 @@ def test_slices_wait_only_if_they_overlap(driver, kernels, stream, other, start,
     assert other.is_complete() is not waits
 
 
-def test_a_slice_waits_for_a_read_of_the_whole_but_no_later_work(driver, kernels, stream, other):
+@pytest.mark.parametrize("whole", ["read", "write"])
+def test_a_slice_waits_for_the_whole_but_not_for_its_sibling(driver, kernels, stream, other, whole):
     array = stream.alloc_zeros(8, "float32")
-    kernels.read(array, on=stream)
+    for _ in range(2):
+        getattr(kernels, whole)(array, on=stream)
+    driver.clear()
     kernels.write(array[:4], on=stream)
-    driver.hold(stream)
+    first = driver.calls_to("cuEventRecord", "cuLaunchKernelEx")[0]
     kernels.write(array[4:], on=other)
-    assert other.is_complete()
+    assert first.name == "cuEventRecord"
+    waited = {call.args["hEvent"] for call in driver.calls_to("cuStreamWaitEvent")}
+    recorded = [call.args["hEvent"] for call in driver.calls_to("cuEventRecord")]
+    assert waited.intersection(recorded) == {first.args["hEvent"]}
 
 
 def test_an_event_keeps_later_work_out_of_a_wait(driver, kernels, stream, other):
@@ -142,3 +148,14 @@ def test_the_record_of_finished_slices_stays_small(kernels, stream):
     for index in range(500):
         kernels.write(array[index], on=stream)
     assert len(array._allocation.uses) <= 64
+
+
+def test_forgetting_finished_slices_spares_a_launchs_own(driver, kernels, stream, other):
+    for count in range(28, 36):
+        array = stream.alloc(40, "float32")
+        for index in range(count):
+            kernels.write(array[index], on=stream)
+        with driver.hold(stream):
+            kernels.read_write(array[38], array[39], on=stream)
+            kernels.write(array[38], on=other)
+            assert not other.is_complete()

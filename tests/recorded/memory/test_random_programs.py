@@ -13,7 +13,7 @@ import pytest
 from tests.support.foreign import ForeignStream
 
 LEGACY, PER_THREAD = 0, 2
-STEPS, PROGRAMS = 60, 40  # The driver has 64 holds.
+STEPS, PROGRAMS = 60, 200  # The driver has 64 holds.
 
 
 class Touch(NamedTuple):
@@ -105,8 +105,12 @@ def run_program(ctx, driver, kernels, seed, pooled):
         start = rng.randrange(len(array))
         arrays.append(array[start : rng.randint(start + 1, len(array))])
 
+    def operand():
+        array = rng.choice(arrays)
+        return array if rng.random() < 0.6 else array[rng.randrange(len(array)) :][:2]
+
     def work():
-        a, b = rng.choice(arrays), rng.choice(arrays)
+        a, b = operand(), operand()
         choices = [
             (lambda: kernels.read(a, on=stream), [touch(a, False)]),
             (lambda: kernels.write(a, on=stream), [touch(a, True)]),

@@ -108,6 +108,9 @@ SPELLINGS = {
     "protocol": lambda handle: SimpleNamespace(__cuda_stream__=lambda: (0, handle)),
     "attribute": lambda handle: SimpleNamespace(__cuda_stream__=(0, handle)),
     "PyTorch": lambda handle: SimpleNamespace(cuda_stream=handle),
+    "torch.Stream": lambda handle: SimpleNamespace(
+        native_handle=handle, device=SimpleNamespace(type="cuda")
+    ),
     "CuPy": lambda handle: SimpleNamespace(ptr=handle, wait_event=None),
 }
 
