@@ -95,7 +95,7 @@ class Module(Closable):
         unit, symbol = self._live().find(name, "global")
         allocation = unit.variable(symbol)
         if allocation is None:
-            raise _dropped(symbol, "global")
+            raise _dropped(unit, symbol, "global")
         count, rest = divmod(allocation.nbytes, element.size)
         if rest:
             raise ValueError(
@@ -139,23 +139,32 @@ class Module(Closable):
                 return unit, name, kernel
         unit, symbol = units.find(name, "kernel")
         if (kernel := unit.kernel(symbol)) is None:
-            raise _dropped(symbol, "kernel")
+            raise _dropped(unit, symbol, "kernel")
         return unit, symbol, kernel
 
 
-def _dropped(symbol: str, what: str) -> SymbolNotFoundError:
+def _dropped(unit: Unit, symbol: str, what: str) -> SymbolNotFoundError:
+    reason = "It may be missing from this GPU's image, or have been optimised away as unused."
+    if unit.plan.bundle.relocatable:  # The driver loads such code, and then has nothing in it.
+        reason = "The code is relocatable (-rdc or -dc). Link it first, with cudrv.link([...])."
     return SymbolNotFoundError(
         f"The code declares the {what} {shorten(symbol)}, but the driver has none of that name. "
-        "It may be missing from this GPU's image, or have been optimised away as unused."
+        + reason
     )
 
 
 def load_module(context: ContextState, code: Source, **options: Unpack[OptionArgs]) -> Module:
     """Read or compile `code`, and load it."""
-    is_path = isinstance(code, os.PathLike) or (isinstance(code, str) and "\n" not in code)
-    if is_path and (path := os.fsdecode(code)).lower().endswith(".cu"):  # type: ignore[arg-type]
-        from cudrv.building import compile  # The toolchain is slow to import.
-
-        return Module(context, compile(Path(path), context.arch.name, **options), NO_OPTIONS)
     parsed = Options.parse(**options) if options else NO_OPTIONS
+    if path := _cuda_source(code):
+        from cudrv.building import compile_for_load  # The toolchain is slow to import.
+
+        return Module(context, *compile_for_load(path, context.arch, parsed))
     return Module(context, code if isinstance(code, DeviceCode) else DeviceCode(code), parsed)
+
+
+def _cuda_source(code: Source) -> Path | None:
+    if isinstance(code, os.PathLike) or (isinstance(code, str) and "\n" not in code):
+        path = os.fsdecode(code)
+        return Path(path) if path.lower().endswith(".cu") else None
+    return None

@@ -205,3 +205,9 @@ def test_before_cuda_12_4_the_code_gives_the_layout():
         print(*(param.offset for param in axpy.params))
     """
     assert run_script(script, version=(12, 0)).stdout == "0 8 16 24 32\n"
+
+
+def test_force_ptx_reaches_the_load_of_a_cu_path(ctx):
+    source = AXPY.with_suffix(".cu")
+    assert ctx.load_module(source).image().kind == "cubin"
+    assert ctx.load_module(source, force_ptx=True).image().kind == "ptx"
