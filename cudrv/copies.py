@@ -13,9 +13,9 @@ from cudrv.driver.context_state import ContextState, primary_context
 from cudrv.driver.stream_state import StreamState
 from cudrv.enums import DeviceAttribute
 from cudrv.interop.foreign import is_foreign, read_foreign
-from cudrv.memory.elements import Element, HostArray, array_at, element_of
+from cudrv.memory.elements import Element, HostArray, array_at, element_of, is_native
 from cudrv.memory.ordering import Access
-from cudrv.memory.pinned import host_address, is_pageable, keeps_pinned
+from cudrv.memory.pinned import host_address, is_pageable, is_partly_pinned, keeps_pinned
 from cudrv.memory.staging import SMALLEST_STAGED, staged_copy
 from cudrv.memory.work import Operands, Work
 
@@ -100,12 +100,12 @@ def on_host(value: Any, stream: StreamState, writes: bool) -> OnHost:
                 f"The {role} must be a NumPy array or a buffer, not {type(value).__name__}. "
                 'cudrv does not guess an element type: use np.array(data, "float32") or the like.'
             ) from None
-        array, typed = np.asarray(view), view.format != "B"
+        array, typed = np.asarray(view), view.format.lstrip("@=<>") not in ("B", "c")
     if writes and not array.flags.writeable:
         raise ValueError("The destination is read-only. Copy to a writable array.")
     if element is None:
         dtype = array.dtype
-        element = element_of(dtype if dtype.isnative else dtype.newbyteorder("="))
+        element = element_of(dtype if is_native(dtype) else dtype.newbyteorder("="))
     return OnHost(array, element, typed)
 
 
@@ -142,11 +142,11 @@ def transfer(
     if host.element is not device.element or array.nbytes != device.nbytes:
         _check_match(*((host, device) if upload else (device, host)))
     dense = array
-    if not (array.flags.c_contiguous and array.dtype.isnative):
+    if not (array.flags.c_contiguous and is_native(array.dtype)) or is_partly_pinned(array):
         if not blocking:
             raise ValueError(
-                "blocking=False needs a C-contiguous host array in native byte order, since any "
-                "other goes through a temporary. Use blocking=True."
+                "blocking=False needs pinned memory from end to end, C-contiguous and in native "
+                "byte order, since any other goes through a temporary. Use blocking=True."
             )
         native = array.dtype.newbyteorder("=")
         dense = array.astype(native, order="C") if upload else np.empty(array.shape, native)

@@ -147,6 +147,15 @@ def pin(context: ContextState, array: HostArray) -> PinnedRegion:
     return PinnedRegion(_Registration(context, array))
 
 
+def is_partly_pinned(array: HostArray) -> bool:
+    """Whether the array starts in a pinned region and leaves it. The driver cannot copy that."""
+    if not _registrations:
+        return False
+    start = host_address(array)
+    live = (reference() for reference in _registrations.valuerefs())
+    return any(each and each.start <= start < each.stop < start + array.nbytes for each in live)
+
+
 def keeps_pinned(owner: object, address: int) -> object:
     """What must stay alive for the memory at `address`, which `owner` has, to stay pinned."""
     live = (reference() for reference in _registrations.valuerefs())
