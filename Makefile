@@ -4,10 +4,12 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --timeout=900
+SERIAL_PYTEST := $(BIN)/python -m pytest --timeout=900
+PYTEST := $(SERIAL_PYTEST) --numprocesses=auto --maxprocesses=8
 LAUNCHER_SOURCES := $(wildcard cudrv/launch/native/*.[ch])
 
 .PHONY: demo test test-gpu test-vendor test-installs lint launcher clean
+.PHONY: soak test-sanitized test-gpu-sanitized test-free-threaded
 
 # Needs no compiler, toolkit or GPU.
 demo: $(VENV)/.package
@@ -16,12 +18,49 @@ demo: $(VENV)/.package
 # Needs a C and a C++ compiler. A process has one driver, so the GPU tests get a run of their own.
 # They skip where there is no GPU.
 test: launcher
-	$(PYTEST) -m "not vendor and not install" tests/gpu
+	$(PYTEST) -m "not vendor and not install and not soak and not exclusive" tests/gpu
+	$(SERIAL_PYTEST) -m "exclusive and not soak" tests/gpu
 	$(PYTEST) -m "not vendor and not install" --driver=recording --ignore=tests/gpu
 
 # The GPU tests alone. A skip is a failure.
 test-gpu: launcher
-	$(PYTEST) --require-gpu tests/gpu
+	$(PYTEST) --require-gpu -m "not soak and not exclusive" tests/gpu
+	$(SERIAL_PYTEST) --require-gpu -m "exclusive and not soak" tests/gpu
+
+# Minutes on a GPU, with each kind in its own process. CUDRV_SOAK_SCALE=0.01 makes a short trial.
+soak: launcher
+	$(BIN)/python -m pytest --require-gpu -m soak --numprocesses=14 -rP tests/gpu/stress
+
+# The GPU tests under compute-sanitizer's memory checker, which comes with the CUDA toolkit.
+test-gpu-sanitized: launcher
+	compute-sanitizer --error-exitcode=1 --report-api-errors=no --target-processes=all \
+		$(PYTEST) --require-gpu --compute-sanitizer tests/gpu
+
+# The C launcher under the address and undefined-behaviour sanitizers. It needs GCC, and builds in
+# a copy of the checkout, since such a library loads only with the sanitizer's own.
+SANITIZED := .cache/sanitized
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+test-sanitized: $(VENV)/.tools
+	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)/.cache .cache/tests
+	cp -R cdefs cudrv examples tests README.md pyproject.toml setup.py $(SANITIZED)
+	ln -s $(CURDIR)/.cache/tests $(SANITIZED)/.cache/tests
+	cd $(SANITIZED) && CC=gcc CFLAGS="$(SANITIZE) -O1 -g -Wall -Wextra -Werror" LDFLAGS="$(SANITIZE)" \
+		CUDRV_REQUIRE_EXTENSION=1 $(abspath $(BIN))/python setup.py --quiet build_ext --inplace
+	cd $(SANITIZED) && PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest --timeout=900 --numprocesses=auto --maxprocesses=8 \
+		--driver=recording --launcher=c tests/recorded tests/stress
+
+# The stress tests with the GIL off, less a slow one with no threads:
+# make test-free-threaded PYTHON=python3.14t
+FREE_THREADED := .cache/free-threaded
+test-free-threaded:
+	@$(PYTHON) -c 'import sys; sys.exit("t" not in sys.abiflags and "Name a free-threaded Python: make $@ PYTHON=python3.14t")'
+	$(PYTHON) -m venv $(FREE_THREADED)
+	$(FREE_THREADED)/bin/python -m pip --quiet install "pip>=25.1"
+	CUDRV_REQUIRE_EXTENSION=1 $(FREE_THREADED)/bin/python -m pip --quiet install --editable . --group test
+	PYTHON_GIL=0 $(FREE_THREADED)/bin/python -m pytest --timeout=900 --driver=recording \
+		--ignore=tests/stress/test_every_step.py tests/stress
 
 # Reads NVIDIA's own libraries, which it downloads once.
 test-vendor: launcher

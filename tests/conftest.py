@@ -19,6 +19,7 @@ from hypothesis import HealthCheck, settings
 import cudrv
 from tests.support.recording import RecordingDriver
 from tests.support.recording_build import recording_library
+from tests.support.sanitizer import suits_compute_sanitizer
 from tests.support.scripts import REAL_DRIVER
 
 GPU_TESTS = Path(__file__).parent / "gpu"
@@ -53,6 +54,14 @@ def pytest_addoption(parser):
         choices=["auto", "recording"],
         default="auto",
         help="the driver of the test process; auto is the real one where there is a GPU",
+    )
+    parser.addoption(
+        "--launcher", choices=["c", "python"], help="run only the tests that take this launcher"
+    )
+    parser.addoption(
+        "--compute-sanitizer",
+        action="store_true",
+        help="leave out the tests that fault on purpose or cannot run under compute-sanitizer",
     )
 
 
@@ -99,8 +108,18 @@ def _needs_gpu(node):
     return node.path.is_relative_to(GPU_TESTS)
 
 
+def _is_wanted(config, item):
+    launcher = config.getoption("--launcher")
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if launcher and params.get("launcher") != launcher:
+        return False
+    return not config.getoption("--compute-sanitizer") or suits_compute_sanitizer(item)
+
+
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[item for item in items if not _is_wanted(config, item)])
+    items[:] = [item for item in items if _is_wanted(config, item)]
     for item in filter(_needs_gpu, items):
         item.add_marker(pytest.mark.gpu)
         if not config.stash[HAS_GPU]:

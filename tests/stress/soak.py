@@ -146,7 +146,9 @@ def _measure(rig):
     figures["Python blocks"] = sys.getallocatedblocks(), 2000
     if rig.driver:  # It never frees its records, but it counts what is live.
         live = rig.driver.live()
-        return figures | {"events": (live.pop("event", 0), 50), "handles": (sum(live.values()), 0)}
+        # The context keeps as many events as it ever needed at once: one for each waiting release.
+        figures["events"] = live.pop("event", 0), 300
+        return figures | {"handles": (sum(live.values()), 0)}
     with open("/proc/self/statm") as statm:
         figures["host bytes"] = int(statm.read().split()[1]) * mmap.PAGESIZE, HOST_TOLERANCE
     if own is not None:

@@ -1,9 +1,11 @@
 """Each driver call of each public operation fails in turn, under another library's context."""
 
-import dataclasses
 import gc
 import inspect
 import itertools
+import pickle
+import subprocess
+import sys
 
 import pytest
 
@@ -23,6 +25,14 @@ close handle ordinal compute_capability arch default_stream event_tracking shape
 ptr view reshape code function_names log image name params kernels config arg args set_arg sass
 """
 IN_TWO_PROCESSES = {"Context.open_ipc_array", "Context.open_ipc_event"}
+EXPORTER = """
+import pickle, sys, cudrv
+ctx = cudrv.Context(0)
+shared = ctx.alloc_shareable(8, "int32"), ctx.new_event(interprocess=True)
+pickle.dump([each.ipc_handle() for each in shared], sys.stdout.buffer)
+sys.stdout.flush()
+sys.stdin.read()
+"""
 
 
 def test_no_public_operation_is_left_out():
@@ -100,12 +110,12 @@ def test_failure_at_every_step_of_closing_and_opening(rig):
         world.capture().close()
         world.pinned = None
 
-    def from_elsewhere(handle):
-        return dataclasses.replace(handle, _process=b"another")
-
-    operations = {
-        "close": close_one_of_each,
-        "array": lambda w: w.ctx.open_ipc_array(from_elsewhere(w.shareable.ipc_handle())),
-        "event": lambda w: w.ctx.open_ipc_event(from_elsewhere(w.shared_event.ipc_handle())),
-    }
-    fail_operations(rig, operations.items())
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", EXPORTER], **pipes) as exporter:
+        array, event = pickle.load(exporter.stdout)
+        operations = {
+            "close": close_one_of_each,
+            "array": lambda w: w.ctx.open_ipc_array(array),
+            "event": lambda w: w.ctx.open_ipc_event(event),
+        }
+        fail_operations(rig, operations.items())

@@ -126,7 +126,7 @@ def test_no_reference_is_leaked_or_lost(rig):
     mapped, tensor_map = mapped.load_function("mapped"), cudrv.TensorMap(x, (16,))
     by_table, large = ByTable(rig, world.stream, slice(64)), cudrv.LaunchConfig(1, 32, 60_000)
     values = [1234.5, 2**20 + 1, np.float32(2), np.float64(2), b"1234", Index(int), Real(int)]
-    values += [1e300, 2**80, "text", Index(lambda: 1 / 0)]
+    values += [1e300, 2**80, "not a number", Index(lambda: 1 / 0)]
     calls = [partial(launch, y, x, value) for value in values] + [
         partial(launch, y, x),
         partial(launch, None, by_table, 1.0),
@@ -157,7 +157,8 @@ def test_no_reference_is_leaked_or_lost(rig):
     rig.driver.set_logging(False)
     counts, blocks = measure(40)
     later_counts, later_blocks = measure(300)
-    assert later_counts == counts
+    changed = [row for row in zip(counts, later_counts, watched, strict=True) if row[0] != row[1]]
+    assert not changed, changed
     assert later_blocks - blocks < 150
 
 

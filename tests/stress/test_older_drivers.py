@@ -65,3 +65,12 @@ def find_no_driver(rig, words):
 )
 def test_09_an_unusable_driver_is_named(request, choices, words):
     assert run_isolated(request, find_no_driver, {"words": words}, **choices).stderr == ""
+
+
+def find_no_device(rig):
+    rig.driver.set_device_count(0)
+    find_no_driver(rig, "sees no GPU. CUDA_VISIBLE_DEVICES is ''")
+
+
+def test_09_a_driver_with_no_device_is_named(request):
+    assert run_isolated(request, find_no_device, env={"CUDA_VISIBLE_DEVICES": ""}).stderr == ""

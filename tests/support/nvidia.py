@@ -54,7 +54,8 @@ def include_dir(header="cuda.h"):
 def run(*command):
     """Run a program and return its output. A failure shows what it printed."""
     words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, errors="replace")
+    env = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    result = subprocess.run(words, capture_output=True, text=True, errors="replace", env=env)
     if result.returncode:
         raise RuntimeError(f"{' '.join(words)} failed:\n{result.stdout}{result.stderr}")
     return result.stdout

@@ -1,0 +1,21 @@
+"""Which GPU tests run under compute-sanitizer, which follows child processes and slows kernels."""
+
+import inspect
+import re
+
+# They time kernels, or spend their time in compilers and child processes.
+_FILES_LEFT_OUT = {"test_manual.py", "test_measure.py", "test_offline_agreement.py"}
+# Other libraries' kernels are not ours to check, and a test that holds a stream needs the speed.
+_WORDS_LEFT_OUT = re.compile(r"\b(run_script|subprocess|torch|cupy|triton)\b|\.blocking\(")
+# The stress cases that neither fault, fork, reset nor exit with work running.
+_STRESS_KEPT = re.compile(r"test_(01|03|04|05|11|13_export|one_walk|everything)_")
+
+
+def suits_compute_sanitizer(item):
+    """Say whether a collected test belongs in `make test-gpu-sanitized`."""
+    if item.get_closest_marker("soak") or item.get_closest_marker("exclusive"):
+        return False
+    if item.path.parent.name == "stress":
+        return bool(_STRESS_KEPT.match(item.name))
+    source = inspect.getsource(item.function)
+    return item.path.name not in _FILES_LEFT_OUT and not _WORDS_LEFT_OUT.search(source)
