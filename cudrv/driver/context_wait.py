@@ -47,23 +47,26 @@ def _wait_on_helper_thread(context: ContextState) -> None:
 
 def wait_for_context(context: ContextState) -> None:
     """Wait until all the work queued so far in the context has finished."""
-    if has_capture(context):
-        raise ValueError(
-            "Cannot wait for the whole context while one of its streams is being captured: that "
-            "would end the capture. Do it before or after, or synchronize one other stream."
-        )
     with context.current():
-        marks = []
-        for stream in live_streams(context):
-            marks.append(stream.mark)
-            stream.mark = Mark()
-        if not on_main_thread():
-            cu.cuCtxSynchronize()
-        elif has_export("cuCtxRecordEvent"):
-            fence = Fence(context)
-            cu.cuCtxRecordEvent(context.place.handle, fence.event)
+        with context.lock:  # No capture begins between the check and the event.
+            if has_capture(context):
+                raise ValueError(
+                    "Cannot wait for the whole context while one of its streams is being captured: "
+                    "that would end the capture. Do it before or after, or synchronize one other "
+                    "stream."
+                )
+            marks = []
+            for stream in live_streams(context):
+                marks.append(stream.mark)
+                stream.mark = Mark()
+            fence = Fence(context) if has_export("cuCtxRecordEvent") else None
+            if fence is not None:
+                cu.cuCtxRecordEvent(context.place.handle, fence.event)
+        if fence is not None:
             wait_for_event(fence.event)
-        else:
+        elif on_main_thread():
             _wait_on_helper_thread(context)
+        else:
+            cu.cuCtxSynchronize()
     for mark in marks:
         mark.done = True

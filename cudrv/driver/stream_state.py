@@ -163,9 +163,11 @@ class StreamState:
     def synchronize(self) -> None:
         """Wait until all the work queued so far has finished."""
         mark, self.mark = self.mark, Mark()
-        if not on_main_thread():
-            cu.cuStreamSynchronize(self.value)
-        elif not spin("cuStreamQuery", self.value):
+        if not on_main_thread() or spin("cuStreamQuery", self.value):
+            # Unlike a query, this also flushes the kernels' printf.
+            if code := raw.cuStreamSynchronize(self.value):
+                raise driver_error(code, "cuStreamSynchronize")
+        else:
             # Other threads may keep the stream busy for ever, so wait for a fixed point in it.
             fence = self.new_fence()
             wait_for_event(fence.event)
