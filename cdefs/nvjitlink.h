@@ -2,8 +2,7 @@
    The library exports each under this plain name as well as under one name for each release. */
 
 typedef enum {
-    NVJITLINK_SUCCESS = 0,
-    NVJITLINK_ERROR_UNRECOGNIZED_OPTION = 1
+    NVJITLINK_SUCCESS = 0
 } nvJitLinkResult;
 
 typedef enum {

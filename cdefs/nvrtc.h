@@ -2,7 +2,6 @@
 
 typedef enum {
     NVRTC_SUCCESS = 0,
-    NVRTC_ERROR_INVALID_OPTION = 5,
     NVRTC_ERROR_COMPILATION = 6
 } nvrtcResult;
 

@@ -1,6 +1,5 @@
 """The driver's constants that only cudrv itself uses, named exactly as in `cuda.h`."""
 
-CUDA_SUCCESS = 0
 CUDA_ERROR_INVALID_VALUE = 1
 CUDA_ERROR_OUT_OF_MEMORY = 2
 CUDA_ERROR_NOT_INITIALIZED = 3

@@ -4,6 +4,5 @@ FIRST_VERSION: dict[str, tuple[int, int]] = {
     "cuCtxSetFlags": (12, 1),
     "cuFuncGetParamInfo": (12, 4),
     "cuCtxRecordEvent": (12, 5),
-    "cuLogsCurrent": (12, 9),
     "cuLogsDumpToMemory": (12, 9),
 }

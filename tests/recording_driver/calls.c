@@ -160,12 +160,6 @@ CUresult cuGetErrorString(CUresult error, const char **pStr) {
 }
 
 #if POSED_VERSION >= 12090
-CUresult cuLogsCurrent(CUlogIterator *iterator_out, unsigned int flags) {
-    ENTER(ANY_TIME, flags);
-    *iterator_out = driver_log.size;
-    return CUDA_SUCCESS;
-}
-
 CUresult cuLogsDumpToMemory(CUlogIterator *iterator, char *buffer, size_t *size, unsigned flags) {
     ENTER(ANY_TIME, flags);
     REQUIRE(*size && (!iterator || *iterator <= driver_log.size));

@@ -53,13 +53,6 @@ CUresult check_device(int device) {
     return device >= 0 && device < device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-    ENTER(0, ordinal);
-    TRY(check_device(ordinal));
-    *device = ordinal;
-    return CUDA_SUCCESS;
-}
-
 CUresult cuDeviceGetCount(int *count) {
     ENTER(0);
     *count = device_count;

@@ -62,13 +62,6 @@ CUresult cuStreamGetPriority(CUstream hStream, int *priority) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamGetFlags(CUstream hStream, unsigned int *flags) {
-    ENTER(FAULTS, hStream);
-    ANY_STREAM(stream, hStream);
-    *flags = stream->flags;
-    return CUDA_SUCCESS;
-}
-
 CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx) {
     ENTER(0, hStream);
     ANY_STREAM(stream, hStream);
