@@ -9,22 +9,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+from cudrv.code import archive
 from cudrv.code.arch import Arch, parse_arch
 from cudrv.code.bundle import Bundle
-from cudrv.code.text import printable
-from cudrv.device_code import ArchName, DeviceCode, Source
+from cudrv.code.fatbin_writer import write_lto_fatbin
+from cudrv.code.image import ptx_image
+from cudrv.code.text import LTO_MAGIC, printable
+from cudrv.device_code import ArchName, DeviceCode, Source, path_of
 from cudrv.errors import DriverUnavailableError, InvalidCodeError
 from cudrv.system import local_target
 from cudrv.toolchain import link_inputs
 from cudrv.toolchain.compiling import compile_source
 from cudrv.toolchain.link_inputs import Piece
 from cudrv.toolchain.linking import link_pieces, runtime_piece
-from cudrv.toolchain.lto import LTO_MAGIC, lto_fatbin
 from cudrv.toolchain.options import OptionArgs, Options, string_list
 from cudrv.toolchain.tools import device_runtime
 
 _DEFINE = re.compile(r"([^\W\d]\w*(?:\([\w, .]*\))?)(?:=(.*))?")
-_ARCHIVE_MAGICS = (b"!<arch>\n", b"!<thin>\n")
 
 
 def compile(
@@ -84,7 +85,7 @@ def link(
     for number, item in enumerate(inputs, 1):
         if isinstance(item, str) and item == "cudadevrt":
             item = device_runtime()
-        if (path := _path_of(item)) and path.name == "libcudadevrt.a":
+        if (path := path_of(item)) and path.name == "libcudadevrt.a":
             pieces.append(runtime_piece(path))
             continue
         if ir := _lto_ir(item):
@@ -92,7 +93,7 @@ def link(
             continue
         code = _link_input(item, target, checked)
         codes.append(code)
-        is_library = code._content.peek(0, len(_ARCHIVE_MAGICS[0])) in _ARCHIVE_MAGICS
+        is_library = code._content.peek(0, len(archive.MAGIC)) == archive.MAGIC
         (members if is_library else pieces).extend(
             link_inputs.pieces_of(code._bundles, target, checked)
         )
@@ -151,7 +152,7 @@ def _compile(
         preamble + _clean_source(text, name), name, target, flags, expressions, options
     )
     if parts[0].startswith(LTO_MAGIC):
-        parts = [lto_fatbin(parts[0], parts[1], target)]
+        parts = [write_lto_fatbin(parts[0], ptx_image(parts[1], name), target)]
     return DeviceCode._from_parts(
         parts, name=printable(name), signatures=signatures, lowered=lowered, log=log
     )
@@ -209,16 +210,10 @@ def _front_end(options: Options) -> Options:
     return Options(debug=options.debug, lineinfo=options.lineinfo and not options.debug)
 
 
-def _path_of(item: object) -> Path | None:
-    if isinstance(item, os.PathLike) or (isinstance(item, str) and not {"\n", "\r"} & set(item)):
-        return Path(item)
-    return None
-
-
 def _lto_ir(item: object) -> bytes | None:
     if isinstance(item, bytes | bytearray | memoryview):
         return bytes(item) if bytes(item[:4]) == LTO_MAGIC else None
-    if (path := _path_of(item)) and os.path.isfile(path):
+    if (path := path_of(item)) and os.path.isfile(path):
         with open(path, "rb") as file:
             if file.read(4) == LTO_MAGIC:
                 return LTO_MAGIC + file.read()
@@ -226,6 +221,6 @@ def _lto_ir(item: object) -> bytes | None:
 
 
 def _link_input(item: Source, arch: Arch, options: Options) -> DeviceCode:
-    if (path := _path_of(item)) and path.suffix.lower() == ".cu":
+    if (path := path_of(item)) and path.suffix.lower() == ".cu":
         return _compile(path, arch, _front_end(options), ["-rdc=true"])
     return DeviceCode(item)

@@ -18,7 +18,8 @@ from cudrv.code.elf import is_cubin
 from cudrv.code.fatbin_writer import write_fatbin
 from cudrv.code.image import Image, cubin_image, ptx_image
 from cudrv.code.kernel import KernelInfo
-from cudrv.code.text import printable
+from cudrv.code.selection import Target
+from cudrv.code.text import printable, shorten
 from cudrv.errors import InvalidCodeError
 
 if TYPE_CHECKING:
@@ -46,10 +47,10 @@ class DeviceCode:
         self._lowered: Mapping[str, str] = {}
         if isinstance(source, DeviceCode):
             self.__dict__.update(source.__dict__)
-        elif isinstance(source, str) and ("\n" in source or "\r" in source):
+        elif path := path_of(source):
+            self._read_path(path)
+        elif isinstance(source, str):
             self._read_text(source)
-        elif isinstance(source, str | os.PathLike):
-            self._read_path(Path(os.fsdecode(source)))
         else:
             self._read(Blob.of(_snapshot(source)), "<bytes>")
 
@@ -77,6 +78,11 @@ class DeviceCode:
         if os.path.isdir(path):
             raise InvalidCodeError(
                 f"{name} is a folder; give one file in it, or run `cudrv inspect` on the folder"
+            )
+        if name.endswith((";", "}")) and not os.path.lexists(path):
+            raise FileNotFoundError(
+                f"there is no file '{shorten(name, 60)}'. A str with no line break is a path: "
+                "end PTX text with one, and give CUDA C++ to cudrv.compile"
             )
         self._read(open_file(path, name), name)
 
@@ -126,23 +132,27 @@ class DeviceCode:
         driver's CUDA version (`"12.4"`); without it the driver is taken to be new enough.
         The first 16 MiB of the chosen images are opened too: damage there means it does not run.
         """
-        from cudrv.code.selection import Target  # A plain load needs none of this.
-        from cudrv.code.verification import verified_verdict
+        from cudrv.code.verdict import Verdict  # A plain load does not need it.
 
         version = None if cuda is None else parse_cuda_version(cuda)
-        return verified_verdict(self._bundles, Target(parse_arch(arch), version))[0]
+        return Verdict(self._bundles, Target(parse_arch(arch), version))
 
     def assemble(self, arch: ArchName, **options: Unpack[OptionArgs]) -> DeviceCode:
         """Make a cubin for `arch` from the PTX, with the options of `load_module`.
 
         The result keeps the PTX. This needs `ptxas`.
         """
+        return self._assemble(self._bundles, arch, options)
+
+    def _assemble(
+        self, bundles: Sequence[Bundle], arch: ArchName, options: OptionArgs
+    ) -> DeviceCode:
         from cudrv.toolchain.assembling import assemble_bundles
         from cudrv.toolchain.options import Options
 
-        groups, log = assemble_bundles(self._bundles, parse_arch(arch), Options.parse(**options))
+        groups, log = assemble_bundles(bundles, parse_arch(arch), Options.parse(**options))
         # The original images carry the ptxas flags that were recorded beside their PTX.
-        kept = {image.data: image for image in self.images if image.ptxas_options}
+        kept = {i.data: i for bundle in bundles for i in bundle.images if i.ptxas_options}
         data = b"".join(
             write_fatbin(kept.get(part) or _image_of(part, self._name) for part in parts)
             for parts in groups
@@ -166,6 +176,14 @@ class DeviceCode:
         _write_atomically(Path(os.path.realpath(path)), self._content.chunks())
 
 
+def path_of(source: object) -> Path | None:
+    """The path that a `Source` names, if it is one. A str is text if it has a line break."""
+    if isinstance(source, str):
+        is_text = not source or "\n" in source or "\r" in source
+        return None if is_text else Path(source)
+    return Path(os.fsdecode(source)) if isinstance(source, os.PathLike) else None
+
+
 def _restore(
     content: Blob, name: str, signatures: Mapping[str, str], lowered: Mapping[str, str], log: str
 ) -> DeviceCode:
@@ -179,7 +197,7 @@ def _image_of(part: bytes, name: str) -> Image:
     return cubin_image(part, name) if is_cubin(part[:64]) else ptx_image(part, name)
 
 
-def _snapshot(source: bytes | bytearray | memoryview) -> bytes:
+def _snapshot(source: Any) -> bytes:
     if type(source) is bytes:
         return source
     try:

@@ -80,7 +80,7 @@ def exercise(data):
         code = DeviceCode(data)
     except InvalidCodeError:
         return False
-    repr(code), str(code.check("sm_90")), code.check("sm_75", "12.0")._as_json()
+    repr(code), str(code.check("sm_90")), code.check("sm_75", "12.0")._report
     questions = [lambda: [kernel.demangled for kernel in code.kernels]]
     for bundle in code._bundles:
         for image in bundle.images:

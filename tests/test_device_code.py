@@ -219,3 +219,14 @@ def test_listing_imports_no_codec_driver_or_numpy(path):
     loaded = subprocess.check_output([sys.executable, "-c", script, path], cwd=ROOT, text=True)
     assert "cudrv.device_code" in loaded.split()
     assert not {"lz4", "zstandard", "numpy", "cudrv._ffi"} & set(loaded.split())
+
+
+@pytest.mark.parametrize("repeats", [1, 100])
+def test_code_on_one_line_is_taken_for_a_path_and_the_error_says_so(repeats):
+    with pytest.raises(FileNotFoundError, match="no line break is a path"):
+        DeviceCode(".version 8.0 .target sm_80 .entry k() { ret; }" * repeats)
+
+
+def test_an_empty_str_is_not_the_current_folder():
+    with pytest.raises(InvalidCodeError, match="empty"):
+        DeviceCode("")

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 
 from cudrv import __version__
 from cudrv.cli import check, gencode, info, inspect, kernels, sass
+from cudrv.cli.arguments import joined
 from cudrv.cli.output import BAD_INPUT, complain
 from cudrv.errors import Error, OptionIgnoredWarning
 
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (info, inspect, check, gencode, kernels, sass):
         command.add_parser(subparsers)
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_args(joined(sys.argv[1:] if argv is None else argv))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     thresholds = gc.get_threshold()

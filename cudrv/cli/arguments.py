@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from cudrv.code.arch import parse_arch
@@ -16,12 +16,17 @@ T = TypeVar("T")
 
 
 def add_command(
-    subparsers: Subparsers, name: str, summary: str, run: Callable[[argparse.Namespace], int]
+    subparsers: Subparsers,
+    name: str,
+    summary: str,
+    run: Callable[[argparse.Namespace], int],
+    with_json: bool = True,
 ) -> argparse.ArgumentParser:
-    """Add a subcommand that takes --json."""
+    """Add a subcommand."""
     description = f"{summary[0].upper()}{summary[1:]}."
     parser = subparsers.add_parser(name, help=summary, description=description)
-    parser.add_argument("--json", action="store_true", help="print JSON in place of text")
+    if with_json:
+        parser.add_argument("--json", action="store_true", help="print JSON in place of text")
     parser.set_defaults(run=run)
     return parser
 
@@ -57,8 +62,14 @@ def add_assembler_options(parser: argparse.ArgumentParser) -> None:
         "--ptxas-option",
         action="append",
         metavar="FLAG",
-        help="any other flag, written as --ptxas-option=-O1; may be repeated",
+        help="any other flag, such as -O1; may be repeated",
     )
+
+
+def joined(words: Iterable[str]) -> list[str]:
+    """Join `--ptxas-option -O1`, whose value argparse would take for a flag of ours."""
+    rest = iter(words)
+    return [f"{word}={next(rest, '')}" if word == "--ptxas-option" else word for word in rest]
 
 
 def assembler_options(arguments: argparse.Namespace) -> OptionArgs:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import math
 
 from cudrv.cli.arguments import Subparsers, add_arch, add_command, add_input, explained
 from cudrv.cli.inputs import scan
-from cudrv.cli.output import BAD_INPUT, DOES_NOT_RUN, counted, print_json, print_text
+from cudrv.cli.output import BAD_INPUT, DOES_NOT_RUN, print_json, print_text
 from cudrv.code.arch import parse_cuda_version
 from cudrv.code.selection import Target, jit_environment
-from cudrv.code.verification import MAX_BYTES_VERIFIED, verified_verdict
+from cudrv.code.text import counted
+from cudrv.code.verdict import MAX_BYTES_VERIFIED, Verdict
 from cudrv.errors import DriverUnavailableError
 
 
@@ -30,25 +30,24 @@ def add_parser(subparsers: Subparsers) -> None:
         "--verify",
         action="store_true",
         help=f"look for damage in every chosen image, not only the first "
-        f"{MAX_BYTES_VERIFIED >> 20} MiB",
+        f"{MAX_BYTES_VERIFIED >> 20} MiB, and name every kernel that cannot run",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the verdict."""
     target, found = _target(arguments), scan(arguments.file)
-    limit = math.inf if arguments.verify else MAX_BYTES_VERIFIED
-    verdict, unopened = verified_verdict(found.bundles, target, found.unreadable, limit)
+    verdict = Verdict(found.bundles, target, found.unreadable, thorough=arguments.verify)
     if arguments.json:
-        print_json({**verdict._as_json(), "unverified_images": unopened})
+        print_json(verdict._report)
     else:
         print_text(str(verdict))
-        if unopened and verdict.runs:
+        if verdict._unverified and verdict.runs:
             print(
-                f"\nOf {counted(unopened, 'chosen image')} only the header was read. "
+                f"\nOf {counted(verdict._unverified, 'chosen image')} only the header was read. "
                 "--verify looks for damage in them all."
             )
-    if verdict._unreadable or any(finding.damage for finding in verdict._findings):
+    if verdict._is_damaged:
         return BAD_INPUT
     return 0 if verdict.runs else DOES_NOT_RUN
 

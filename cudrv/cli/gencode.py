@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import re
 
 from cudrv.cli.arguments import Subparsers, add_command
 from cudrv.cli.output import print_json, print_table
@@ -23,7 +24,8 @@ def add_parser(subparsers: Subparsers) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the flags and the reason for each."""
-    advice = gencode(arguments.architectures)
+    # The shell splits RTX 4090 in two unless it is quoted.
+    advice = gencode([re.sub(r"(?i)\b([RG]TX),", r"\1 ", ",".join(arguments.architectures))])
     if arguments.json:
         print_json(dataclasses.asdict(advice))
     elif arguments.flags:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from cudrv.cli.arguments import Subparsers, add_command, add_input
 from cudrv.cli.inputs import Scan, scan
-from cudrv.cli.output import counted, print_json, print_table, print_text, progress
+from cudrv.cli.output import print_json, print_table, print_text, progress
 from cudrv.code.arch import dotted
 from cudrv.code.bundle import Bundle
 from cudrv.code.image import Image
+from cudrv.code.text import counted
 
 _HEADINGS = {
     "number": ">image",
@@ -138,7 +139,7 @@ def _print_summaries(files: dict[str, list[_Listed]]) -> None:
 
 def _print_file(name: str, images: list[_Listed], hidden: int) -> None:
     fatbins = len({listed.fat_binary for listed in images if listed.bundle.is_fatbin})
-    inside = f" in {counted(fatbins, 'fat binary', 'fat binaries')}" if fatbins else ""
+    inside = f" in {counted(fatbins, 'fat binary')}" if fatbins else ""
     print_text(f"{name}: {counted(len(images), 'image')}{inside}")
     described = [_describe(listed, {}) for listed in images]
     keys = [key for key in _HEADINGS if key not in _SHOWN_IF_SET or any(d[key] for d in described)]

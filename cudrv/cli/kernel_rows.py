@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from cudrv.code.arch import Arch
 from cudrv.code.bundle import Bundle, distinct_kernels
+from cudrv.code.demangling import demangle
 from cudrv.code.image import Image, cubin_image
 from cudrv.code.kernel import KernelInfo
 from cudrv.code.selection import select_image
 from cudrv.errors import ToolNotFoundError
 from cudrv.toolchain.logs import Usage, kernel_usage
 from cudrv.toolchain.options import Options
+from cudrv.toolchain.ptx_source import choose_ptx, is_filler
 
 _PTX_ALONE = "PTX does not tell registers, memory or occupancy"
 
@@ -28,34 +30,46 @@ class Row(NamedTuple):
 
 @dataclass
 class Survey:
-    """Reads bundles for one architecture (None for the newest in each), gathering `notes`."""
+    """Reads bundles for one architecture (None for the newest in each), gathering `notes`.
+
+    Only kernels with `wanted` in their symbol or C++ name count.
+    """
 
     arch: Arch | None
     options: Options
+    wanted: str
     notes: dict[str, None] = field(default_factory=dict)  # In order, each once.
-    without_image: list[Bundle] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # The reason for each bundle.
 
     def rows(self, bundle: Bundle) -> Iterator[Row]:
-        """The kernels of one bundle."""
+        """The wanted kernels of one bundle."""
+        return (row for row in self._all_rows(bundle) if self._wants(row.kernel.name))
+
+    def _wants(self, symbol: str) -> bool:
+        return self.wanted in symbol or self.wanted in demangle(symbol)
+
+    def _all_rows(self, bundle: Bundle) -> Iterator[Row]:
         if self.arch is None and not self.options:
             for _, kernel in distinct_kernels([bundle]):
                 yield Row(bundle.with_types(kernel), bundle.origin)
                 if kernel.num_regs is None:
                     self.notes[f"{_PTX_ALONE}: name a GPU, as in --arch sm_90."] = None
             self._note_unread(bundle)
-        elif bundle.kernel_names or any(image.kind != "cubin" for image in bundle.images):
+        elif any(map(self._wants, bundle.kernel_names)) or not (self.wanted or is_filler(bundle)):
             yield from self._rows_for_target(bundle)
 
     def _rows_for_target(self, bundle: Bundle) -> Iterator[Row]:
         ptx = [image for image in bundle.newest_first if image.kind == "ptx"]
         arch = self.arch or (ptx or bundle.newest_first)[0]._arch
         image = select_image(bundle.images, arch, None)
-        if self.options or (image and image.kind == "ptx"):
+        if self.options and (problem := _why_not_assembled(bundle, arch, self.options)):
+            self.left_out.append(problem)
+        elif self.options or (image and image.kind == "ptx"):
             yield from self._assembled(bundle, arch, image)
         elif image:
             yield from (Row(bundle.with_types(kernel), bundle.origin) for kernel in image.kernels)
         else:
-            self.without_image.append(bundle)
+            self.left_out.append(f"no image fits {arch} in {bundle.origin}; `cudrv check` says why")
         if bundle.relocatable:
             self.notes["The figures of relocatable code may grow when it is linked."] = None
 
@@ -78,3 +92,11 @@ class Survey:
         for image in bundle.images:
             if image.kind not in ("cubin", "ptx"):
                 self.notes[f"The kernels in {image.kind} images cannot be listed."] = None
+
+
+def _why_not_assembled(bundle: Bundle, arch: Arch, options: Options) -> str | None:
+    try:
+        choose_ptx(bundle, arch, options)
+    except ValueError as error:
+        return str(error)
+    return None

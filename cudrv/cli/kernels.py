@@ -10,10 +10,11 @@ from typing import Any
 from cudrv.cli import arguments as shared
 from cudrv.cli.inputs import scan
 from cudrv.cli.kernel_rows import Row, Survey
-from cudrv.cli.output import counted, print_json, print_table, print_text, progress
+from cudrv.cli.output import print_json, print_table, print_text, progress
 from cudrv.code.arch import Arch, parse_arch
 from cudrv.code.kernel import Dim3, KernelInfo
 from cudrv.code.occupancy import limits_for, max_block_for_registers
+from cudrv.code.text import counted
 from cudrv.errors import InvalidCodeError
 from cudrv.toolchain.options import Options
 
@@ -57,7 +58,8 @@ def _count(text: str, least: int) -> int:
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the table."""
-    survey = Survey(arguments.arch, Options.parse(**shared.assembler_options(arguments)))
+    options = Options.parse(**shared.assembler_options(arguments))
+    survey = Survey(arguments.arch, options, arguments.kernel)
     found = scan(arguments.file)
     rows: dict[KernelInfo, Row] = {}  # A template may be in many fat binaries: list it once.
     for bundle in progress(found.bundles, "reading kernels"):
@@ -67,17 +69,15 @@ def run(arguments: argparse.Namespace) -> int:
         except InvalidCodeError as error:
             found.unreadable.append(str(error))
     notes = list(survey.notes)
-    if survey.without_image:
-        count = counted(len(survey.without_image), "fat binary", "fat binaries")
-        problem = f"no image fits {arguments.arch} in {count}; `cudrv check` says why"
+    if survey.left_out:
         if not rows:
-            raise ValueError(problem)
-        notes.append(f"Left out: {problem}.")
-    wanted = arguments.kernel
-    matching = [r for r in rows.values() if wanted in r.kernel.name or wanted in r.kernel.demangled]
-    if wanted and not matching:
-        raise ValueError(f"none of the {len(rows):,} kernels has {wanted!r} in its name")
-    described = [_describe(row, arguments) for row in sorted(matching, key=lambda r: r.kernel.name)]
+            raise ValueError(survey.left_out[0])
+        count = counted(len(survey.left_out), "fat binary")
+        notes.append(f"Left out: {count}. The first reason: {survey.left_out[0]}.")
+    if arguments.kernel and not rows and not found.unreadable:
+        raise ValueError(f"no kernel has {arguments.kernel!r} in its name")
+    ordered = sorted(rows.values(), key=lambda row: row.kernel.name)
+    described = [_describe(row, arguments) for row in ordered]
     if any(row["num_regs"] is not None and not row["occupancy"] for row in described):
         notes.append(
             "Occupancy is left out where cudrv does not know the architecture's resources."

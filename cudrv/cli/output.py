@@ -69,11 +69,6 @@ def _width(text: str) -> int:
     )
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    """A number with its noun, such as "2 images"."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def progress(items: Sequence[T], label: str, weights: Sequence[int] = ()) -> Iterator[T]:
     """Yield the items, drawing a bar on standard error if that is a terminal and it takes long."""
     if not sys.stderr.isatty():

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
 from cudrv.cli import arguments as shared
+from cudrv.cli.output import complain
+from cudrv.code.bundle import Bundle
+from cudrv.code.names import find_symbol
 from cudrv.device_code import DeviceCode
 from cudrv.toolchain.options import Options
 
@@ -12,8 +16,7 @@ from cudrv.toolchain.options import Options
 def add_parser(subparsers: shared.Subparsers) -> None:
     """Add the subcommand."""
     summary = "show the machine instructions, or how assembler options change them"
-    parser = subparsers.add_parser("sass", help=summary, description=f"{summary.capitalize()}.")
-    parser.set_defaults(run=run)
+    parser = shared.add_command(subparsers, "sass", summary, run, with_json=False)
     parser.add_argument("file", metavar="FILE", help="PTX, a cubin, a fat binary or a host file")
     shared.add_arch(parser, "what the file was built for")
     parser.add_argument("--kernel", metavar="NAME", help="one kernel, by symbol or by C++ name")
@@ -33,11 +36,23 @@ def run(arguments: argparse.Namespace) -> int:
     if not has_options and not arguments.diff:
         print(code.sass(arguments.kernel, arguments.arch).rstrip() or "There are no kernels.")
         return 0
-    images = [image for image in code.images if image.kind == "ptx"] or code.images
-    arch = arguments.arch or max(image._arch for image in images)
-    after = code.assemble(arch.name, **options).sass(arguments.kernel)
+    bundles = code._bundles if arguments.kernel is None else _home_of(arguments.kernel, code)
+    images = [image for bundle in bundles for image in bundle.images]
+    ptx = [image for image in images if image.kind == "ptx"]
+    arch = (arguments.arch or max(image._arch for image in ptx or images)).name
+    after = code._assemble(bundles, arch, options).sass(arguments.kernel)
     if arguments.diff:
+        if not has_options:
+            complain("both sides are the same: add an option, such as --dlcm cg", "warning")
         # The file's own machine code may be from another release, so both sides are assembled.
-        after = sass_diff(code.assemble(arch.name).sass(arguments.kernel), after)
+        after = sass_diff(code._assemble(bundles, arch, {}).sass(arguments.kernel), after)
     print(after.rstrip())
     return 0
+
+
+def _home_of(kernel: str, code: DeviceCode) -> Sequence[Bundle]:
+    """The fat binaries with a kernel. The rest of a library may be huge, or have no PTX."""
+    symbols = dict.fromkeys(name for bundle in code._bundles for name in bundle.kernel_names)
+    symbol = find_symbol(kernel, symbols)
+    homes = [bundle for bundle in code._bundles if symbol in bundle.kernel_names]
+    return [home for home in homes if any(i.kind == "ptx" for i in home.images)] or homes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from cudrv.code.gpu_names import sm_of_gpu
+from cudrv.code.gpu_names import sms_of_gpus
 
 Version = tuple[int, int]
 
@@ -64,8 +64,11 @@ def parse_arch(value: object) -> Arch:
                 f"architecture {value!r} is ambiguous: write '1{minor}.0' or 'sm_1{minor}0'"
             )
         return Arch(int(major + minor), suffix)
-    if sm := sm_of_gpu(text[:200]):
-        return Arch(sm)
+    named = sms_of_gpus(text[:200])
+    if len(named) > 1 or (named and re.search(r"\b(sm_|compute_|\d+\.\d\b)", text)):
+        raise ValueError(f"{value!r:.80} names more than one architecture: give one")
+    if named:
+        return Arch(named.pop())
     raise ValueError(
         f"{value!r:.80} is not an architecture or a known GPU: write it as sm_90, 90, 9.0 or "
         "compute_90, or give a name such as V100, H100 or 'RTX 4090'. "
@@ -76,7 +79,9 @@ def parse_arch(value: object) -> Arch:
 def parse_cuda_version(value: object) -> Version:
     """Read a driver's CUDA version: "12.4", "12.4.1", "12", (12, 4) or the driver's own 12040."""
     text = ".".join(map(str, value)) if isinstance(value, tuple | list) else str(value).strip()
-    if match := re.fullmatch(r"(?i:cuda ?)?([1-9][0-9]?)(?:\.([0-9]{1,2})(?:\.[0-9]+)?)?", text):
+    if match := re.fullmatch(
+        r"(?i:cuda ?)?([12][0-9]|[1-9])(?:\.([0-9]{1,2})(?:\.[0-9]+)?)?", text
+    ):
         return int(match[1]), int(match[2] or 0)
     if match := re.fullmatch(r"([1-9][0-9]?)0([0-9])0", text):
         return int(match[1]), int(match[2])
@@ -163,15 +168,10 @@ def release_of_ptx(version: Version) -> Version:
     return min(readers, default=(version[0] + 4, version[1]))
 
 
-def driver_series(cuda: Version) -> int | None:
-    """Return the number of the first Linux driver for a CUDA release, such as 580, if known."""
-    return _RELEASES[cuda][1] if cuda in _RELEASES else None
-
-
 def describe_driver(cuda: Version) -> str:
     """Name the drivers that serve a release: "a driver for CUDA 13.0 (580 or newer)"."""
-    series = driver_series(cuda)
-    return f"a driver for CUDA {dotted(cuda)}" + (f" ({series} or newer)" if series else "")
+    series = f" ({_RELEASES[cuda][1]} or newer)" if cuda in _RELEASES else ""
+    return f"a driver for CUDA {dotted(cuda)}{series}"
 
 
 def first_toolkit(arch: Arch) -> Version | None:

@@ -1,4 +1,4 @@
-"""A verdict in words, of bounded length however large the file is."""
+"""A verdict in words, which fit on a screen or two however large the file is."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from cudrv.code.gencode import machine_code_flag
 from cudrv.code.image import Image
 from cudrv.code.remedies import Remedy, driver_note
 from cudrv.code.selection import Target
-from cudrv.code.text import shorten
+from cudrv.code.text import counted, first_few, shorten
 
-_MAX_GROUPS = 6
+_MAX_GROUPS = 3
 _MAX_NAMES = 5
 _MAX_IMAGES = 24
+_NAME_WIDTH = 116
 _KIND_NAMES = {"cubin": "machine code", "ptx": "PTX", "ltoir": "LTO-IR", "tileir": "Tile IR"}
 
 
@@ -36,74 +37,78 @@ def explain(
     if runs:
         jit = any(image.kind == "ptx" for image in selected)
         answer = f"Runs on {where}, " + ("after PTX is compiled at load." if jit else "as it is.")
-    elif failing and len(findings) > 1:
-        about = "" if all(finding.kernel_names is not None for finding in failing) else "up to "
-        answer = (
-            f"Does not run on {where}: no image fits in {about}{len(failing):,} of "
-            f"{len(findings):,} fat binaries."
-        )
+    elif failing and selected:
+        answer = _in_part(where, len(selected), failing)
     elif failing:
         answer = f"Does not run on {where}: no image fits."
     elif unknown or unread:
         answer = f"Cannot tell whether it runs on {where}."
+    elif any(finding.status == "relocatable" for finding in findings):
+        answer = f"Does not run on {where} until it is linked."
     else:
         answer = f"Does not run on {where}: it has no loadable device code."
+    unread = first_few([shorten(message, 400) for message in unread], _MAX_NAMES)
     paragraphs = [
         "\n".join([answer, *_choices(selected, len(findings))]),
         *_failures([*failing, *(finding for finding in unknown if not finding.damage)]),
-        "\n  ".join(["Could not be read:", *_first(unread, len(unread), 400)]) if unread else "",
+        "\n  ".join(["Could not be read:", *unread]) if unread else "",
         "\n".join(remedy.steps),
         "\n".join(_notes(findings, failing, selected, target)),
     ]
     return "\n\n".join(filter(None, paragraphs))
 
 
+def _in_part(where: str, fitting: int, failing: Sequence[Finding]) -> str:
+    total = fitting + len(failing)
+    # One that was not opened may have no kernels.
+    about = "" if all(finding.kernel_names is not None for finding in failing) else "up to "
+    return (
+        f"Runs only in part on {where}: an image fits in {fitting:,} of {total:,} fat binaries "
+        f"({100 * fitting // total}%), and none in {about}{len(failing):,}.\n"
+        "  Only their kernels fail. A library that picks kernels by GPU may never launch them."
+    )
+
+
 def _label(image: Image) -> str:
     return f"{image.arch} {_KIND_NAMES.get(image.kind, 'image')}"
 
 
-def _fat_binaries(count: int) -> str:
-    return f"{count:,} fat {'binary' if count == 1 else 'binaries'}"
-
-
 def _choices(selected: Sequence[Image], total: int) -> Iterator[str]:
     for label, count in Counter(map(_label, selected)).most_common(_MAX_IMAGES):
-        yield f"  The driver takes {label}" + (
-            f" from {_fat_binaries(count)}." if total > 1 else "."
-        )
-
-
-def _first(items: Sequence[str], total: int, width: int = 200) -> list[str]:
-    shown = [shorten(item, width) for item in items[:_MAX_NAMES]]
-    return shown + [f"and {total - len(shown):,} more"] * (total > len(shown))
+        source = f" from {counted(count, 'fat binary')}" if total > 1 else ""
+        yield f"  The driver takes {label}{source}."
 
 
 def _failures(findings: Sequence[Finding]) -> Iterator[str]:
-    """One paragraph for all the fat binaries that fail in the same way."""
+    """One paragraph for all the fat binaries that fail in the same way, the commonest first."""
     groups: dict[tuple[str, ...], list[Finding]] = {}
     for finding in findings:
         reasons = (f"{_label(image)} {why.reason}" for image, why in finding.obstacles)
         groups.setdefault(tuple(dict.fromkeys(reasons)), []).append(finding)
-    listed = list(groups.items())
+    listed = sorted(groups.items(), key=lambda pair: -len(pair[1]))
     for lines, group in listed[:_MAX_GROUPS]:
         others = f" and {len(group) - 1:,} more like it" if group[1:] else ""
-        heading = f"{shorten(group[0].bundle.origin)}{others}:"
+        heading = f"{shorten(group[0].bundle.origin, 400)}{others}:"
         missing = [] if any(i.kind == "ptx" for i in group[0].bundle.images) else ["it has no PTX"]
-        more = [f"and {len(lines) - _MAX_IMAGES:,} more images"] * (len(lines) > _MAX_IMAGES)
-        yield "\n  ".join([heading, *lines[:_MAX_IMAGES], *more, *missing, *_kernels(group)])
+        yield "\n  ".join([heading, *first_few(lines, _MAX_IMAGES), *missing, *_kernels(group)])
     if rest := sum(len(group) for _, group in listed[_MAX_GROUPS:]):
-        yield f"And {_fat_binaries(rest)} with other sets of images; `--json` lists them all."
+        yield (
+            f"And {counted(rest, 'fat binary')} with other sets of images; "
+            "`cudrv check --json` lists them all."
+        )
 
 
 def _kernels(group: Sequence[Finding]) -> Iterator[str]:
-    symbols = list(dict.fromkeys(name for finding in group for name in finding.kernel_names or ()))
-    unopened = sum(finding.kernel_names is None for finding in group)
+    symbols = sorted({name for finding in group for name in finding.kernel_names or ()})
     if symbols:
         yield "kernels affected:"
-        names = [demangle(symbol) for symbol in symbols[:_MAX_NAMES]]
-        yield from (f"  {name}" for name in _first(names, len(symbols)))
-    if unopened:
-        yield f"the kernels of {_fat_binaries(unopened)} were not read; `cudrv kernels` lists them"
+        for symbol in first_few(symbols, _MAX_NAMES):
+            yield f"  {shorten(demangle(symbol), _NAME_WIDTH)}"
+    if unopened := sum(finding.kernel_names is None for finding in group):
+        yield (
+            f"the kernels of {counted(unopened, 'fat binary')} were not read; "
+            "`cudrv check --verify` reads them"
+        )
 
 
 def _notes(
@@ -119,19 +124,23 @@ def _notes(
         elif not failing:
             yield (
                 "The first load is slow; the driver then caches the result. To avoid that, build "
-                f"with {machine_code_flag(Arch(target.arch.sm))}"
+                f"with {machine_code_flag(_own_target(selected, target.arch))}"
             )
         if target.cuda is None:
             needed = describe_driver(release_of_ptx(max(versions)))
             yield f"The PTX is ISA {dotted(max(versions))}, which needs {needed}."
-    if failing and selected:
-        yield "The rest runs. A library that chooses its kernels by GPU may never launch these."
     if count := statuses["relocatable"]:
         yield (
-            f"Relocatable code (-rdc) in {_fat_binaries(count)} fits this GPU, but loads only "
-            "after a device link, with cudrv.link or `nvcc -dlink`."
+            f"Relocatable code (-rdc) in {counted(count, 'fat binary')} fits this GPU, but loads "
+            "only after a device link, with cudrv.link or `nvcc -dlink`."
         )
-    if count := statuses["no kernels"]:
-        yield f"Left out: {_fat_binaries(count)} with no kernels."
+    if failing and (count := statuses["no kernels"]):
+        yield f"Not counted: {counted(count, 'fat binary')} with no kernels."
     if note := driver_note(target):
         yield note
+
+
+def _own_target(selected: Sequence[Image], gpu: Arch) -> Arch:
+    """The GPU, with the suffix of the PTX that it takes: that source may need the instructions."""
+    suffixes = [image._arch.suffix for image in selected if image.kind == "ptx"]
+    return Arch(gpu.sm, "a" if "a" in suffixes else max(suffixes))

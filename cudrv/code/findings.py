@@ -58,7 +58,7 @@ class Finding:
     @cached_property
     def kernel_names(self) -> tuple[str, ...] | None:
         """Its kernels, or `None` if it is damaged or was not opened."""
-        if self.damage or not self.may_open or self.cost > MAX_BYTES_OPENED:
+        if self.damage or not self.may_open:
             return None
         try:
             return self.bundle.kernel_names

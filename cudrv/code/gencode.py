@@ -86,9 +86,16 @@ def toolkit_note(archs: Collection[Arch]) -> str | None:
 def _listed(value: object) -> list[object]:
     if not isinstance(value, str):
         return [value]
-    # A space parts two numbers, but not the words of a GPU's name.
-    pieces = re.split(r"[;,]|\s+(?=\d+\.\d|sm_|compute_)", re.sub(r"(?i)\+PTX", "", value))
-    return [piece for piece in pieces if piece.strip()]
+    pieces = re.split(r"[;,]", re.sub(r"(?i)\+PTX", "", value))
+    return [each for piece in pieces for each in _words_or_name(piece)]
+
+
+def _words_or_name(text: str) -> list[object]:
+    """A space parts two architectures, but not the words of a GPU's name."""
+    try:
+        return [parse_arch(word) for word in text.split()]
+    except ValueError:
+        return [text.strip()]
 
 
 def _machine_code_reason(arch: Arch) -> str:

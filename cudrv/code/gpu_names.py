@@ -3,7 +3,7 @@
 import re
 
 # Patterns over the lower-case name, in which letters and the number after them are joined
-# ("rtx4090"). The first match wins. Names sold with several architectures are left out.
+# ("rtx4090"). Names sold with several architectures are left out.
 _PATTERNS = (
     (r"rtx pro\d{3,4}|rtx50[5-9]0[a-z]*", 120),
     (r"gb10|dgx spark", 121),
@@ -29,8 +29,8 @@ _PATTERNS = (
 )
 
 
-def sm_of_gpu(name: str) -> int | None:
-    """Return the SM number of a GPU such as "V100" or "NVIDIA GeForce RTX 4090", if known."""
+def sms_of_gpus(name: str) -> set[int]:
+    """Return the SM number of each known GPU in a text such as "NVIDIA GeForce RTX 4090"."""
     words = " ".join(re.findall(r"[a-z0-9]+", name.lower()))
     joined = re.sub(r"\b(rtx|gtx|pro) (?=\d)", r"\1", words)
-    return next((sm for pattern, sm in _PATTERNS if re.search(rf"\b(?:{pattern})\b", joined)), None)
+    return {sm for pattern, sm in _PATTERNS if re.search(rf"\b(?:{pattern})\b", joined)}

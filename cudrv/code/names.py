@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from cudrv.code.c_types import identity, parse_signature
 from cudrv.code.declarations import mask, split_commas, split_function
 from cudrv.code.demangling import demangle
-from cudrv.code.text import shorten
+from cudrv.code.text import first_few, shorten
 from cudrv.errors import SymbolNotFoundError
 
 __all__ = ["demangle", "find_symbol"]
@@ -137,9 +137,8 @@ def _near(word: str, symbols: Collection[str]) -> list[str]:
 
 
 def _listing(symbols: list[str]) -> str:
-    lines: Iterable[str] = (
+    lines = (
         shorten(s) if demangle(s) == s else f"{shorten(demangle(s), 400)}  [{shorten(s)}]"
-        for s in symbols[:_MAX_LISTED]
+        for s in first_few(symbols, _MAX_LISTED)
     )
-    more = len(symbols) - _MAX_LISTED
-    return "".join(f"\n  {line}" for line in lines) + (f"\n  and {more:,} more" * (more > 0))
+    return "".join(f"\n  {line}" for line in lines)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from cudrv.code.c_types import CType, parse_signature
 from cudrv.code.declarations import split_function
 from cudrv.code.demangling import demangle
-from cudrv.code.text import shorten
+from cudrv.code.text import counted, shorten
 
 _Declared = Sequence[tuple[CType, str | None]]
 
@@ -94,7 +94,7 @@ def _disagreement(declared: _Declared, params: Sequence[Param]) -> str | None:
     if len(declared) != len(params):
         real = ", ".join(p._ptx or f"{p.size} bytes" for p in params)
         return (
-            f"it has {len(declared)} parameter{'s' * (len(declared) != 1)}, "
+            f"it has {counted(len(declared), 'parameter')}, "
             f"but the kernel takes {len(params)} ({shorten(real) or 'none'})"
         )
     for position, ((ctype, _), param) in enumerate(zip(declared, params, strict=True), 1):

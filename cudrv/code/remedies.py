@@ -26,8 +26,8 @@ class Remedy:
     torch_arch_list: str | None = None
 
 
-def remedy(failing: Sequence[Finding], target: Target) -> Remedy:
-    """Work out what mends all of `failing`."""
+def remedy(findings: Sequence[Finding], failing: Sequence[Finding], target: Target) -> Remedy:
+    """Work out what mends all of `failing`, and keeps what the rest of `findings` covers."""
     obstacles = [pair for finding in failing for pair in finding.obstacles]
     causes = [{why.cause for _, why in finding.obstacles} for finding in failing]
     steps = []
@@ -43,7 +43,9 @@ def remedy(failing: Sequence[Finding], target: Target) -> Remedy:
 
     gpu = Arch(target.arch.sm)
     built = {(image.kind, image._arch) for image, _ in obstacles if image.kind != "ltoir"}
-    kept = {(kind, arch) for kind, arch in built if _compatible(arch, gpu)}
+    working = (finding.bundle for finding in findings if finding.usable)
+    covered = built | {(image.kind, image._arch) for each in working for image in each.images}
+    kept = {(kind, arch) for kind, arch in covered if _compatible(arch, gpu)}
     # Source that was built for this GPU's `a` or `f` target may need that target's instructions.
     wanted = max((arch for _, arch in built if arch.sm == gpu.sm and arch.suffix), default=gpu)
     if target.arch.suffix:
@@ -63,17 +65,20 @@ def remedy(failing: Sequence[Finding], target: Target) -> Remedy:
         for finding in failing
         if (releases := [why.needs_cuda for _, why in finding.obstacles if why.needs_cuda])
     ]
+    driver_limit = None
     if needed and target.cuda:
         has_old_cubin = any(i.kind == "cubin" and why.needs_cuda for i, why in obstacles)
         can_add_cubin = not has_old_cubin and not target.force_ptx
-        steps.append(ways_out(max(needed), target.cuda, wanted if can_add_cubin else None))
+        steps.append(_ways_out(max(needed), target.cuda, wanted if can_add_cubin else None))
     if not needed or any(found == {"architecture"} for found in causes):
         start = "Or rebuild" if mended_by_those else "Rebuild"
         steps.append(f"{start} with these nvcc flags added:\n  {' '.join(flags)}")
+        if target.cuda and not needed and not target.force_ptx:
+            driver_limit = f"For this driver, build with CUDA {target.cuda[0]}.x or older."
     steps.append(f'A PyTorch build takes the whole list:\n  TORCH_CUDA_ARCH_LIST="{torch_list}"')
-    if note := toolkit_note([target.arch]):
+    if note := " ".join(filter(None, (toolkit_note([wanted]), driver_limit))):
         steps.append(note)
-    if left_out := sorted({Arch(arch.sm) for _, arch in built - kept}):
+    if left_out := sorted({Arch(arch.sm) for _, arch in covered - kept}):
         names = ", ".join(map(str, left_out))
         steps.append(f"No toolkit builds {names} together with {gpu}, so the list leaves that out.")
     if special := sorted({arch for _, arch in built if arch.suffix and arch.sm != gpu.sm}):
@@ -84,7 +89,7 @@ def remedy(failing: Sequence[Finding], target: Target) -> Remedy:
     return Remedy(tuple(steps), tuple(flags), torch_list)
 
 
-def ways_out(needed: Version, cuda: Version, arch: Arch | None) -> str:
+def _ways_out(needed: Version, cuda: Version, arch: Arch | None) -> str:
     """List the ways to run code from CUDA `needed` where the driver is for the older `cuda`.
 
     `arch` is the GPU, if machine code for it would help.

@@ -65,14 +65,6 @@ def _preference(image: Image) -> tuple[bool, int, int]:
     return image.kind == "cubin", image._arch.sm, _SPECIFICITY[image._arch.suffix]
 
 
-def obstacle(
-    image: Image, arch: Arch, cuda: Version | None, *, disable_jit: bool = False
-) -> str | None:
-    """Say why one image cannot run, in words that follow its name. `None` if it can."""
-    found = find_obstacle(image, (), Target(arch, cuda, disable_jit=disable_jit))
-    return found.reason if found else None
-
-
 def find_obstacle(image: Image, beside: Sequence[Image], target: Target) -> Obstacle | None:
     """Say why `image`, one of the images `beside`, cannot run. `None` if it can."""
     if image.kind == "ltoir":

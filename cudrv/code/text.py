@@ -1,9 +1,10 @@
-"""Turns PTX as people save it into what the driver takes, and names text that is not PTX."""
+"""Text for messages; and PTX as people save it, turned into what the driver takes."""
 
 from __future__ import annotations
 
 import codecs
 import re
+from collections.abc import Iterable
 
 from cudrv.errors import InvalidCodeError
 
@@ -11,6 +12,7 @@ from cudrv.errors import InvalidCodeError
 _COMMENT = r"//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?"
 COMMENT_OR_STRING = re.compile(rf'{_COMMENT}|"[^"\n]*+"?')
 GAP = rf"(?:\s++|{_COMMENT})*+"
+LTO_MAGIC = b"\xed\x43\x4e\x7f"
 
 _STARTS_AS_PTX = re.compile(rf"{GAP}\.version\b")
 _OPTIX_CALL = re.compile(r"\bcall\b[^;]{0,400}?\b_optix_\w")
@@ -29,10 +31,7 @@ _BINARY_FORMATS = (
     (b"\xfd7zXZ", f"an xz file. {_UNPACK}"),
     (b"\x28\xb5\x2f\xfd", f"a zstd file. {_UNPACK}"),
     (b"BC\xc0\xde", "LLVM bitcode. Make PTX from it with `llc -march=nvptx64`"),
-    (
-        b"\xed\x43\x4e\x7f",
-        "LTO-IR or OptiX-IR. Pass LTO-IR to cudrv.link; only OptiX runs OptiX-IR",
-    ),
+    (LTO_MAGIC, "LTO-IR or OptiX-IR. Pass LTO-IR to cudrv.link; only OptiX runs OptiX-IR"),
     (b"\x03\x02\x23\x07", "SPIR-V, which is for Vulkan and OpenCL"),
 )
 _TEXT_FORMATS = (
@@ -73,6 +72,24 @@ def printable(text: str) -> str:
 def shorten(text: str, width: int = 200) -> str:
     """Make `text` printable, and cut it if it is longer than `width`."""
     return printable(text if len(text) <= width else text[: width - 3] + "...")
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a number with its noun, such as "2 images" or "1,200 fat binaries"."""
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def first_few(items: Iterable[str], most: int) -> list[str]:
+    """Return up to `most` items, and then "and N more" for the rest."""
+    listed = list(items)
+    return listed[:most] + [f"and {len(listed) - most:,} more"] * (len(listed) > most)
+
+
+def some_names(names: Iterable[str]) -> str:
+    """Return the first few names on one line."""
+    shown = [printable(name) for name in first_few(names, 3)]
+    return " ".join([", ".join(shown[:3]), *shown[3:]])
 
 
 def line_number(text: str, position: int) -> int:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from cudrv.code.arch import Arch, Version, dotted
+from cudrv.code.arch import dotted
 from cudrv.code.bundle import Bundle
 from cudrv.code.explanation import explain
 from cudrv.code.findings import Finding, limit_opening
 from cudrv.code.image import Image
 from cudrv.code.remedies import Remedy, remedy
 from cudrv.code.selection import Target
+from cudrv.errors import InvalidCodeError
+
+MAX_BYTES_VERIFIED = 16 << 20
 
 
 class Verdict:
     """The driver's choice from each fat binary for one GPU. `str()` explains it and advises.
 
-    It is true if `runs` is. It is reached from the images' headers, so it does not find damage
-    inside an image that fits.
+    It is true if `runs` is. `DeviceCode.check` makes one, and a `NoKernelImageError` carries one.
     """
 
     selected: tuple[Image | None, ...]
@@ -30,17 +33,26 @@ class Verdict:
     """Whether every kernel has an image that fits. False too if any part could not be read."""
 
     def __init__(
-        self, bundles: Sequence[Bundle], target: Target, unreadable: Sequence[str]
+        self,
+        bundles: Sequence[Bundle],
+        target: Target,
+        unreadable: Sequence[str] = (),
+        thorough: bool = False,
     ) -> None:
+        # `unreadable` has a message for each part of the input that could not be read.
+        # `thorough` lifts the limits on how much is decompressed.
         self._target = target
-        self._unreadable = unreadable
         self._findings = [Finding(bundle, target) for bundle in bundles]
         self.selected = tuple(finding.selected for finding in self._findings)
         self.needs_jit = any(image and image.kind == "ptx" for image in self.selected)
-        limit_opening(self._findings)
+        if not thorough:
+            limit_opening(self._findings)
+        limit = math.inf if thorough else MAX_BYTES_VERIFIED
+        damage, self._unverified = _verify(self.selected, limit)
+        self._unreadable = (*unreadable, *damage)
         self.runs = (
             any(self.selected)
-            and not unreadable
+            and not self._unreadable
             and not any(finding.status in ("fails", "unknown") for finding in self._findings)
         )
 
@@ -58,9 +70,9 @@ class Verdict:
         kept = ("selected", "needs_jit", "runs", "_target", "_explanation", "_report")
         return {name: getattr(self, name) for name in kept}
 
-    def _as_json(self) -> dict[str, Any]:
-        """Return all that is known, as plain data. `kernels` is given where none can run."""
-        return self._report
+    @property
+    def _is_damaged(self) -> bool:
+        return bool(self._unreadable) or any(finding.damage for finding in self._findings)
 
     @cached_property
     def _failing(self) -> list[Finding]:
@@ -72,7 +84,7 @@ class Verdict:
 
     @cached_property
     def _remedy(self) -> Remedy:
-        return remedy(self._failing, self._target) if self._failing else Remedy()
+        return remedy(self._findings, self._failing, self._target) if self._failing else Remedy()
 
     @cached_property
     def _explanation(self) -> str:
@@ -82,6 +94,7 @@ class Verdict:
 
     @cached_property
     def _report(self) -> dict[str, Any]:
+        """All that is known, as plain data. `kernels` is given where none can run."""
         return {
             "arch": self._target.arch.name,
             "cuda": self._target.cuda and dotted(self._target.cuda),
@@ -91,6 +104,7 @@ class Verdict:
             "needs_jit": self.needs_jit,
             "fat_binaries": [_describe(finding) for finding in self._findings],
             "unreadable": list(self._unreadable),
+            "unverified_images": self._unverified,
             "gencode": list(self._remedy.flags),
             "torch_cuda_arch_list": self._remedy.torch_arch_list,
             "explanation": self._explanation,
@@ -113,18 +127,16 @@ def _describe(finding: Finding) -> dict[str, Any]:
     }
 
 
-def judge(
-    bundles: Sequence[Bundle],
-    arch: Arch,
-    cuda: Version | None,
-    *,
-    force_ptx: bool = False,
-    disable_jit: bool = False,
-    unreadable: Iterable[object] = (),
-) -> Verdict:
-    """Judge each of `bundles` for a GPU and a driver (`None` for one that is new enough).
-
-    `unreadable` has a message, or an error, for each part of the input that could not be read.
-    """
-    target = Target(arch, cuda, force_ptx, disable_jit)
-    return Verdict(bundles, target, tuple(map(str, unreadable)))
+def _verify(selected: Sequence[Image | None], limit: float) -> tuple[list[str], int]:
+    """The damage in the chosen images, and how many lay past `limit` bytes and stayed unopened."""
+    damage, unopened = [], 0
+    for image in filter(None, selected):
+        if image.size > limit:
+            unopened += 1
+            continue
+        limit -= image.size
+        try:
+            image._check_for_loading(keep=False)
+        except InvalidCodeError as error:
+            damage.append(str(error))
+    return damage, unopened

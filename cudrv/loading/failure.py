@@ -5,9 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 
 from cudrv.code.arch import describe_driver, dotted, newest_ptx, release_of_ptx
+from cudrv.code.demangling import demangle
 from cudrv.code.image import Image
-from cudrv.code.names import demangle
 from cudrv.code.selection import ptx_mismatch, select_image
+from cudrv.code.text import some_names
 from cudrv.errors import (
     CompileError,
     DeviceFaultError,
@@ -18,12 +19,15 @@ from cudrv.errors import (
 )
 from cudrv.loading.plan import NO_BINARY_FOR_GPU, LoadPlan, no_image_error
 from cudrv.toolchain.logs import excerpt, needs_device_runtime, undefined_symbols
-from cudrv.toolchain.overrides import some_names
 
-_INVALID_PTX, _JIT_NOT_FOUND, _UNSUPPORTED_PTX_VERSION, _JIT_DISABLED = 218, 221, 222, 223
-# With INVALID_IMAGE, INVALID_SOURCE, the two SHARED_OBJECT errors and NOT_FOUND.
-_ABOUT_THE_CODE = {NO_BINARY_FOR_GPU, _INVALID_PTX, _UNSUPPORTED_PTX_VERSION}
-_ABOUT_THE_CODE |= {200, 300, 302, 303, 500}
+# CUresult. Nothing here may import the driver's layer, where the other codes are.
+_INVALID_IMAGE, _INVALID_PTX, _JIT_NOT_FOUND, _UNSUPPORTED_PTX_VERSION = 200, 218, 221, 222
+_JIT_DISABLED, _INVALID_SOURCE, _SYMBOL_NOT_FOUND, _INIT_FAILED = 223, 300, 302, 303
+_NOT_FOUND = 500
+_ABOUT_THE_CODE = {
+    *(_INVALID_IMAGE, NO_BINARY_FOR_GPU, _INVALID_PTX, _UNSUPPORTED_PTX_VERSION),
+    *(_INVALID_SOURCE, _SYMBOL_NOT_FOUND, _INIT_FAILED, _NOT_FOUND),
+}
 _MACHINE_CODE_ADVICE = "load machine code, which DeviceCode.assemble makes from PTX"
 
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from cudrv.code.arch import Arch, Version, dotted
 from cudrv.code.bundle import Bundle
 from cudrv.code.image import Image, cubin_image
-from cudrv.code.selection import jit_environment, obstacle, select_image
+from cudrv.code.selection import Target, find_obstacle, jit_environment, select_image
+from cudrv.code.text import some_names
 from cudrv.errors import NoKernelImageError, ToolNotFoundError
 from cudrv.toolchain import overrides
 from cudrv.toolchain.options import NO_OPTIONS, Options
@@ -69,14 +70,13 @@ def plan_load(
         except ToolNotFoundError as error:
             if options.needs_ptxas:
                 raise ToolNotFoundError(f"the driver cannot apply {options}: {error}") from None
-            if for_jit is None:
-                reason = obstacle(image, arch, cuda, disable_jit=disable_jit)
+            if why := find_obstacle(image, (), Target(arch, cuda, disable_jit=disable_jit)):
                 raise ToolNotFoundError(
-                    f"the driver cannot apply {options}, because the PTX {reason}: {error}"
+                    f"the driver cannot apply {options}, because the PTX {why.reason}: {error}"
                 ) from None
             overrides.warn(
                 f"{bundle.origin} was built with the ptxas flags "
-                f"{overrides.some_names(with_recorded.ptxas_flags)}. The driver cannot apply them "
+                f"{some_names(with_recorded.ptxas_flags)}. The driver cannot apply them "
                 f"all, so this variant differs in more than {options}: {error}"
             )
     kernels = image.kernels if options.register_cap else ()
@@ -99,11 +99,10 @@ def no_image_error(
     bundle: Bundle, arch: Arch, cuda: Version, options: Options = NO_OPTIONS
 ) -> NoKernelImageError:
     """The error for a bundle in which nothing can run, with the verdict that says why."""
-    from cudrv.code.verdict import judge
+    from cudrv.code.verdict import Verdict
 
     force_ptx, disable_jit = jit_environment()
-    force_ptx = force_ptx or bool(options)
-    verdict = judge([bundle], arch, cuda, force_ptx=force_ptx, disable_jit=disable_jit)
+    verdict = Verdict([bundle], Target(arch, cuda, force_ptx or bool(options), disable_jit))
     reason = f" with {options}, which needs its PTX" if options else ""
     error = NoKernelImageError(
         f"cannot load {bundle.origin}{reason}.\n{verdict}",

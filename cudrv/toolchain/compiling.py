@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 from cudrv.code.arch import Arch
 from cudrv.code.image import ptx_image
-from cudrv.code.text import printable
+from cudrv.code.text import LTO_MAGIC, printable, some_names
 from cudrv.errors import CompileError
 from cudrv.toolchain import cache, includes, tools
 from cudrv.toolchain.assembling import warn_of_overrides
 from cudrv.toolchain.logs import excerpt
-from cudrv.toolchain.lto import LTO_MAGIC
 from cudrv.toolchain.nvrtc import run_nvrtc, supported_archs
 from cudrv.toolchain.options import Options, split_flags
-from cudrv.toolchain.overrides import some_names, warn, warn_of_logged
+from cudrv.toolchain.overrides import warn, warn_of_logged
 from cudrv.toolchain.signatures import probe_signatures
 
 _LTO_FLAGS = ("-dlto", "--dlink-time-opt")

@@ -10,12 +10,11 @@ from cudrv.code import elf
 from cudrv.code.arch import Arch
 from cudrv.code.bundle import Bundle
 from cudrv.code.cubin_bounds import SYMBOL
+from cudrv.code.demangling import demangle
 from cudrv.code.image import Image
-from cudrv.code.names import demangle
 from cudrv.code.selection import ptx_mismatch, select_image
-from cudrv.code.text import printable
+from cudrv.code.text import LTO_MAGIC, printable
 from cudrv.errors import CompileError
-from cudrv.toolchain.lto import LTO_MAGIC
 from cudrv.toolchain.options import Options
 from cudrv.toolchain.ptx_source import is_filler, require_ptx
 
@@ -38,6 +37,11 @@ class Piece(NamedTuple):
     name: str
     image: Image | None = None
     recorded: str = ""
+
+    @property
+    def is_lto(self) -> bool:
+        """Whether it goes through link-time optimisation."""
+        return self.kind in (LTO_IR, LTO_FATBIN)
 
 
 def pieces_of(bundles: Sequence[Bundle], arch: Arch, options: Options) -> Iterator[Piece]:
@@ -64,7 +68,7 @@ def _piece_of(bundle: Bundle, arch: Arch, options: Options) -> Piece:
         cubin._check_for_loading()
         return Piece(CUBIN, cubin.data, name, cubin)
     if ptx:
-        return Piece(PTX, ptx.data + b"\0", name, ptx, ptx.ptxas_options)
+        return _ptx_piece(ptx, name)
     if cubin:
         raise ValueError(
             f"{name} is a finished program with no PTX, which cannot be linked. Load it as it is, "
@@ -75,6 +79,24 @@ def _piece_of(bundle: Bundle, arch: Arch, options: Options) -> Piece:
         f"{name} has nothing to link for {arch.name}: it holds {held}. "
         f"Build it with nvcc -dc -arch={arch.name}"
     )
+
+
+def _ptx_piece(ptx: Image, name: str) -> Piece:
+    return Piece(PTX, ptx.data + b"\0", name, ptx, ptx.ptxas_options)
+
+
+def keeping(symbols: Iterable[str], pieces: Iterable[Piece]) -> list[Piece]:
+    """The pieces, with its PTX in place of any LTO-IR that defines one of `symbols`.
+
+    Link-time optimisation drops what no other LTO-IR uses, also if PTX or machine code needs it.
+    """
+    needed = set(symbols)
+    return [
+        _ptx_piece(piece.image, piece.name)
+        if piece.is_lto and piece.image and needed & set(_definitions(piece.image))
+        else piece
+        for piece in pieces
+    ]
 
 
 def without_clashes(pieces: Iterable[Piece], members: Iterable[Piece]) -> list[Piece]:

@@ -9,10 +9,11 @@ from pathlib import Path
 from cudrv._ffi import ffi
 from cudrv.code.arch import Arch
 from cudrv.code.cubin import Cubin
-from cudrv.code.names import demangle
+from cudrv.code.demangling import demangle
+from cudrv.code.text import some_names
 from cudrv.errors import CompileError
 from cudrv.toolchain import overrides, tools
-from cudrv.toolchain.link_inputs import CUBIN, LIBRARY, LTO_FATBIN, LTO_IR, PTX, Piece, undefined_in
+from cudrv.toolchain.link_inputs import CUBIN, LIBRARY, PTX, Piece, keeping, undefined_in
 from cudrv.toolchain.logs import excerpt, needs_device_runtime, undefined_symbols
 from cudrv.toolchain.options import Options
 
@@ -27,7 +28,13 @@ def link_pieces(pieces: Sequence[Piece], arch: Arch, options: Options) -> tuple[
     has_runtime = any(piece.kind == LIBRARY for piece in pieces)
     if not has_runtime and needs_device_runtime(undefined_in(pieces)):
         pieces = [*pieces, runtime_piece(tools.device_runtime())]
-    cubin, log = _link(pieces, _flags(pieces, arch, options), arch)
+    try:
+        cubin, log = _link(pieces, _flags(pieces, arch, options), arch)
+    except CompileError as error:
+        mended = keeping(undefined_symbols(error.log), pieces)
+        if mended == list(pieces):
+            raise
+        return link_pieces(mended, arch, options)
     if options:
         _warn_of_overrides(pieces, arch, options, Cubin(cubin), log)
     return cubin, log
@@ -43,13 +50,11 @@ def _flags(pieces: Sequence[Piece], arch: Arch, options: Options) -> list[str]:
         finished = [piece.name for piece in pieces if piece.kind == CUBIN]
         if all(piece.kind in (CUBIN, LIBRARY) for piece in pieces):
             raise ValueError(
-                f"{options} needs PTX or LTO-IR, and {overrides.some_names(finished)} has only "
+                f"{options} needs PTX or LTO-IR, and {some_names(finished)} has only "
                 f"machine code. Add -gencode arch={arch.virtual},code={arch.virtual} to the build"
             )
         if finished:
-            overrides.warn(
-                f"{options} is ignored for {overrides.some_names(finished)}, which has no PTX"
-            )
+            overrides.warn(f"{options} is ignored for {some_names(finished)}, which has no PTX")
     # The linker takes one set of flags for all its inputs.
     merged = {options.over(piece.recorded) for piece in pieces if piece.kind == PTX}
     if len(merged) == 1:
@@ -57,7 +62,7 @@ def _flags(pieces: Sequence[Piece], arch: Arch, options: Options) -> list[str]:
     elif merged:
         recorded = [piece.name for piece in pieces if options.over(piece.recorded) != options]
         overrides.warn(
-            f"the ptxas flags recorded in {overrides.some_names(recorded)} are ignored, because "
+            f"the ptxas flags recorded in {some_names(recorded)} are ignored, because "
             "the other inputs have different ones. Pass those that matter to link"
         )
     if any(piece.image and piece.image._arch == Arch(arch.sm, "a") for piece in pieces):
@@ -66,7 +71,7 @@ def _flags(pieces: Sequence[Piece], arch: Arch, options: Options) -> list[str]:
     if not {"-v", "--verbose"} & set(options.ptxas_options):
         flags.append("-Xptxas=-v")
     flags += [f if f in ("-g", "-lineinfo") else f"-Xptxas={f}" for f in options.ptxas_flags]
-    if any(piece.kind in (LTO_IR, LTO_FATBIN) for piece in pieces):
+    if any(piece.is_lto for piece in pieces):
         flags.append("-lto")
     if tools.library("nvJitLink").release >= _OWN_CACHE:
         flags.append("-no-cache")
@@ -107,7 +112,7 @@ def _link(pieces: Sequence[Piece], flags: list[str], arch: Arch) -> tuple[bytes,
 
 def _refusal(pieces: Sequence[Piece], culprit: Piece | None, arch: Arch, log: str) -> CompileError:
     tool = tools.library("nvJitLink")
-    names = overrides.some_names(piece.name for piece in ([culprit] if culprit else pieces))
+    names = some_names(piece.name for piece in ([culprit] if culprit else pieces))
     ptx = culprit.data.decode() if culprit and culprit.kind == PTX else ""
     lines = [f"{tool} could not link {names} for {arch.name}:", excerpt(log, ptx)]
     undefined = undefined_symbols(log)
@@ -115,10 +120,12 @@ def _refusal(pieces: Sequence[Piece], culprit: Piece | None, arch: Arch, log: st
         lines.append('The code needs the device runtime: add "cudadevrt" to the inputs.')
     elif undefined:
         lines.append(
-            f"No input defines {overrides.some_names(map(demangle, undefined))}. Add the file that "
+            f"No input defines {some_names(map(demangle, undefined))}. Add the file that "
             "does, built with nvcc -dc or nvrtc_options=['-rdc=true']: without that, device "
             'functions are dropped. Check too that both sides agree on extern "C".'
         )
+        if len({piece.is_lto for piece in pieces if piece.kind != LIBRARY}) > 1:
+            lines.append("Only LTO-IR can call LTO-IR that has no PTX: build both with -dlto.")
     elif _TOO_NEW.search(log):
         lines.append(
             f"An input is newer than {tool}. Build it with CUDA {tool.version} or older, or "

@@ -11,7 +11,7 @@ from types import FrameType
 
 from cudrv.code.arch import Arch, Version, dotted
 from cudrv.code.kernel import KernelInfo
-from cudrv.code.text import printable
+from cudrv.code.text import printable, some_names
 from cudrv.errors import OptionIgnoredWarning
 from cudrv.toolchain.options import Options, split_flags
 
@@ -33,12 +33,6 @@ def warn(message: str, category: type[Warning] = OptionIgnoredWarning) -> None:
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
-
-
-def some_names(names: Iterable[str]) -> str:
-    """The first few of some names, for a message."""
-    listed = [printable(name) for name in names]
-    return ", ".join(listed[:3]) + (f" and {len(listed) - 3} more" if len(listed) > 3 else "")
 
 
 def warn_of_logged(log: str) -> None:

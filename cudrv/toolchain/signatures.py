@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from cudrv.code.names import demangle
+from cudrv.code.demangling import demangle
 from cudrv.code.text import COMMENT_OR_STRING
 from cudrv.toolchain import tools
 from cudrv.toolchain.nvrtc import run_nvrtc

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from cudrv._ffi import ffi
+from cudrv.code.arch import Version, dotted
 from cudrv.errors import ToolNotFoundError
 
 INSTALL_COMMAND = 'pip install "cudrv[cu13]"'
@@ -40,7 +41,7 @@ class Tool:
 
     name: str
     path: str
-    release: tuple[int, int]
+    release: Version
     lib: Any = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -49,7 +50,7 @@ class Tool:
     @property
     def version(self) -> str:
         """The CUDA release, as "13.0"."""
-        return "{}.{}".format(*self.release)
+        return dotted(self.release)
 
     @property
     def identity(self) -> tuple[object, ...]:

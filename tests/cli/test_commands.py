@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from cudrv import DeviceCode, ToolNotFoundError
-from cudrv.cli import check, main, output
+from cudrv.cli import main, output
 from cudrv.code.arch import Arch
 from tests.support import binaries
 from tests.support.binaries import RESOURCES, container, entry, patched
@@ -143,7 +143,7 @@ def test_check_says_what_it_left_unopened_and_verify_opens_it(cudrv, tmp_path, m
         patched(container(entry(binaries.cubin().read_bytes())), 80 + 40, "Q", 1 << 40)
     )
     assert "truncated or damaged" in cudrv("check", path, "--arch", "90", status=2)
-    monkeypatch.setattr(check, "MAX_BYTES_VERIFIED", 100)
+    monkeypatch.setattr("cudrv.code.verdict.MAX_BYTES_VERIFIED", 100)
     assert "only the header was read" in cudrv("check", path, "--arch", "90")
     cudrv("check", path, "--arch", "90", "--verify", status=2)
 
@@ -182,6 +182,7 @@ def test_gencode(cudrv):
     assert cudrv("gencode", "V100", "8.6", "9.0", "--flags") == f"{expected}\n"
     assert 'TORCH_CUDA_ARCH_LIST="7.0;8.6;9.0+PTX"' in cudrv("gencode", "7.0", "8.6", "9.0")
     assert cudrv("gencode", "8.6", "--json")["torch_arch_list"] == "8.6+PTX"
+    assert cudrv("gencode", "RTX", "4090", "7.5", "--json")["torch_arch_list"] == "7.5;8.9+PTX"
 
 
 def test_kernels_of_machine_code_on_a_newer_gpu(cudrv):
@@ -218,7 +219,19 @@ def test_kernels_of_ptx_with_no_ptxas(cudrv, monkeypatch):
 
 def test_kernels_says_what_has_no_image(cudrv, library):
     text = cudrv("kernels", library, "--arch", "sm_80")
-    assert "old(.u64)" in text and "no image fits sm_80 in 1 fat binary" in text
+    assert "old(.u64)" in text and "Left out: 1 fat binary" in text and "fits sm_80" in text
+
+
+def test_options_pass_over_the_fat_binaries_that_have_no_ptx(cudrv, tmp_path):
+    path = tmp_path / "two.fatbin"
+    with_ptx = binaries.fatbin("compute_80", source=RESOURCES)
+    path.write_bytes(binaries.fatbin("sm_80").read_bytes() + with_ptx.read_bytes())
+    text = cudrv("kernels", path, "--dlcm", "cg")
+    assert "many_registers" in text and "Left out: 1 fat binary" in text and "needs PTX" in text
+    wanted = ["--kernel", "many_registers", "--dlcm", "cg"]
+    assert "Left out" not in cudrv("kernels", path, *wanted)
+    assert "+  LDG.E.STRONG.GPU" in cudrv("sass", path, *wanted, "--diff")
+    assert "needs PTX" in cudrv("sass", path, "--kernel", "which_arch", "--dlcm", "cg", status=2)
 
 
 @pytest.mark.parametrize(
@@ -231,6 +244,8 @@ def test_kernels_says_what_has_no_image(cudrv, library):
         ("inspect CUBIN --extract CUBIN", "File exists"),
         ("check CUBIN --arch volta9", "not an architecture"),
         ("check CUBIN --arch 90 --cuda 550.54", "not a CUDA version"),
+        ("check CUBIN --arch 90 --cuda 90", "not a CUDA version"),
+        ("check CUBIN --arch V100,H100", "more than one architecture"),
         ("gencode fast", "not an architecture"),
         ("kernels CUBIN --arch 80", "no image fits sm_80"),
         ("kernels CUBIN --block 0", "whole number from 1"),

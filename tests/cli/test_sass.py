@@ -46,3 +46,12 @@ def test_an_overridden_option_is_reported(sass):
 def test_bad_input_has_status_2(sass, flags, message):
     status, out, err = sass(samples.cubin(AXPY), *flags)
     assert (status, out) == (2, "") and message in err
+
+
+def test_a_ptxas_option_may_follow_a_space(sass):
+    assert STORES["wt"] in sass(samples.ptx(AXPY), "--ptxas-option", "-dscm=wt")[1]
+
+
+def test_a_diff_with_no_option_says_what_is_missing(sass):
+    status, out, err = sass(samples.ptx(AXPY), "--diff")
+    assert status == 0 and out.startswith("Nothing changed") and "add an option" in err

@@ -89,3 +89,10 @@ def test_nvcc_takes_the_flags_and_they_cover_later_gpus():
     code = DeviceCode(nvcc(PRODUCERS / "axpy.cu", "-fatbin", *flags, suffix=".fatbin"))
     chosen = [code.check(gpu).selected[0].arch for gpu in ("8.6", "9.0", "12.0")]
     assert chosen == ["sm_80", "sm_90a", "compute_90"]
+
+
+@pytest.mark.parametrize("text", ["V100 H100", "7.0 H100", "H100 sm_70", "70 90"])
+def test_no_architecture_in_a_list_is_dropped(text):
+    assert gencode([text]).torch_arch_list == "7.0;9.0+PTX"
+    with pytest.raises(ValueError, match="architecture"):
+        parse_arch(text)

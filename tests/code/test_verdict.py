@@ -13,8 +13,8 @@ from cudrv.code.arch import parse_arch
 from cudrv.code.blob import Blob
 from cudrv.code.bundle import Bundle
 from cudrv.code.payload import Payload
-from cudrv.code.selection import jit_environment, machine_code_mismatch, ptx_mismatch
-from cudrv.code.verdict import judge
+from cudrv.code.selection import Target, jit_environment, machine_code_mismatch, ptx_mismatch
+from cudrv.code.verdict import Verdict
 from tests.code.samples import HEADER, PRODUCERS
 from tests.support.nvidia import nvcc, tool
 
@@ -28,8 +28,8 @@ def build(targets, *flags, source=AXPY):
     return DeviceCode(nvcc(source, "-fatbin", *codes, *flags, suffix=".fatbin"))._bundles[0]
 
 
-def verdict(bundles, gpu, cuda=None, **switches):
-    return judge(bundles, parse_arch(gpu), cuda, **switches)
+def verdict(bundles, gpu, cuda=None, unreadable=(), **switches):
+    return Verdict(bundles, Target(parse_arch(gpu), cuda, **switches), unreadable)
 
 
 def altered(bundle, **changes):
@@ -106,13 +106,13 @@ def test_a_failure_gives_reasons_kernels_and_flags_that_mend_it():
         "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_90,code=compute_90",
         'TORCH_CUDA_ARCH_LIST="7.5;8.0;9.0+PTX"',
     )
-    mended = [build("sm_75 sm_80", *" ".join(result._as_json()["gencode"]).split())]
+    mended = [build("sm_75 sm_80", *" ".join(result._report["gencode"]).split())]
     assert verdict(mended, "H100").runs and not verdict(mended, "H100").needs_jit
 
 
 def test_an_older_gpu_keeps_the_newer_ptx_and_gets_a_toolkit_that_can():
     result = verdict([build("sm_90 sm_110 compute_90")], "V100")
-    assert result._as_json()["gencode"] == ["-gencode arch=compute_70,code=sm_70"]
+    assert result._report["gencode"] == ["-gencode arch=compute_70,code=sm_70"]
     assert_says(
         result, '"7.0;9.0+PTX"', "compute_90 PTX needs sm_90 or newer", "builds sm_110 together"
     )
@@ -123,7 +123,8 @@ def test_each_fat_binary_is_judged_alone():
     result = verdict([other, build("sm_80")], "90")
     assert not result.runs
     assert result.selected == (other.images[0], None)
-    assert_says(result, "in 1 of 2 fat binaries", "axpy")
+    assert str(result).startswith("Runs only in part on sm_90: an image fits in 1 of 2 fat")
+    assert_says(result, "(50%), and none in 1.", "axpy")
     assert "elsewhere" not in str(result)
 
 
@@ -207,21 +208,24 @@ def test_a_large_library_is_hardly_opened(monkeypatch):
     one = build("sm_80")
     monkeypatch.setattr(findings, "_ALWAYS_OPENED", 0)
     monkeypatch.setattr(findings, "MAX_BYTES_OPENED", 10 * one.images[0].size)
+    monkeypatch.setattr("cudrv.code.verdict.MAX_BYTES_VERIFIED", 0)
     library = [altered(one) for _ in range(500)]
     assert verdict(library, "86", (13, 0)).runs
     assert not reads
     result = verdict(library, "90")
     assert (result.runs, len(reads)) == (False, 0)
-    assert_says(result, "up to 500 of 500", "490 fat binaries were not read")
+    assert_says(result, "no image fits", "490 fat binaries were not read")
     assert len(reads) == 10
     assert len(str(result)) < 1000
+    thorough = Verdict(library, Target(parse_arch(90)), thorough=True)
+    assert "not read" not in str(thorough) and len(reads) == 500
 
 
 def test_a_verdict_pickles_and_is_plain_data():
     result = verdict([build("sm_90"), build("sm_80")], "90", (13, 0))
     copy = pickle.loads(pickle.dumps(result))
     assert (str(copy), repr(copy), copy.selected[0].arch) == (str(result), repr(result), "sm_90")
-    report = json.loads(json.dumps(copy._as_json()))
+    report = json.loads(json.dumps(copy._report))
     good, bad = report["fat_binaries"]
     assert (good["status"], good["selected"]) == (
         "machine code",
@@ -235,3 +239,23 @@ def test_the_advice_keeps_the_suffix_that_the_code_was_built_with():
     result = verdict([build("compute_90a")], "90", (12, 4))
     assert_says(result, "-gencode arch=compute_90a,code=sm_90a")
     assert "code=sm_90\n" not in str(result)
+    assert_says(verdict([build("compute_90a")], "90"), "build with -gencode arch=compute_90a,")
+
+
+def test_a_library_leads_with_its_proportion_and_its_commonest_failure(no_kernels):
+    rare = [build(f"sm_{sm}") for sm in (75, 80, 86, 89)]
+    result = verdict([*rare, *[build("sm_100")] * 6, no_kernels, *[build("sm_90")] * 90], "90")
+    head, commonest, *_ = str(result).split("\n\n")
+    assert "fits in 90 of 100 fat binaries (90%), and none in 10." in head.splitlines()[0]
+    assert "5 more like it" in commonest and "sm_100 machine code" in commonest
+    assert_says(result, "And 2 fat binaries with other", "Not counted: 1 fat binary")
+
+
+def test_the_list_for_pytorch_keeps_what_the_working_fat_binaries_cover(no_kernels):
+    result = verdict([build("sm_80 sm_90 compute_120"), build("sm_100"), no_kernels], "90")
+    assert result._report["torch_cuda_arch_list"] == "8.0;9.0;10.0;12.0+PTX"
+
+
+def test_the_advice_to_rebuild_names_a_toolkit_that_the_driver_takes():
+    assert_says(verdict([build("sm_80")], "90", (12, 4)), "build with CUDA 12.x or older")
+    assert "For this driver" not in str(verdict([build("sm_80")], "90"))

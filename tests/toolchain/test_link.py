@@ -61,6 +61,26 @@ def test_lto_mixes_with_machine_code_and_takes_options():
     assert "CALL" in sass and LOADS["cg"] in sass
 
 
+@pytest.fixture
+def busy_callee(tmp_path):
+    """With a kernel beside it, link-time optimisation drops a function that it sees no use of."""
+    path = tmp_path / "busy.cu"
+    path.write_text(CALLEE.read_text() + "__global__ void beside(int *x) { *x = 1; }")
+    return path
+
+
+@pytest.mark.parametrize("callee", ["compiled", "object"])
+@pytest.mark.parametrize("caller", ["ptx", "cubin"])
+def test_other_code_can_call_a_function_in_lto_code(caller, callee, busy_callee):
+    code = cudrv.link([FORMS[caller](CALLER), LTO_FORMS[callee](busy_callee)], "sm_90")
+    assert is_loadable(code) and "FMUL" in code.sass("apply")
+
+
+def test_lto_code_with_no_ptx_says_who_can_call_it(busy_callee):
+    with pytest.raises(CompileError, match="build both with -dlto"):
+        cudrv.link([CALLER, LTO_FORMS["raw"](busy_callee)], "sm_90")
+
+
 def test_saved_lto_code_is_a_fat_binary_to_nvidias_tools(tmp_path):
     LTO_FORMS["compiled"](CALLEE).save(tmp_path / "callee.fatbin")
     assert "Fatbin nvvm code" in run(tool("cuobjdump"), "-all", tmp_path / "callee.fatbin")
