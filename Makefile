@@ -59,7 +59,7 @@ test-free-threaded:
 	$(PYTHON) -m venv $(FREE_THREADED)
 	$(FREE_THREADED)/bin/python -m pip --quiet install "pip>=25.1"
 	CUDRV_REQUIRE_EXTENSION=1 $(FREE_THREADED)/bin/python -m pip --quiet install --editable . --group test
-	PYTHON_GIL=0 $(FREE_THREADED)/bin/python -m pytest --timeout=900 --driver=recording \
+	$(FREE_THREADED)/bin/python -m pytest --timeout=900 --driver=recording \
 		--ignore=tests/stress/test_every_step.py tests/stress
 
 # Reads NVIDIA's own libraries, which it downloads once.

@@ -1,5 +1,7 @@
 """Every public operation that calls the driver, for the tests that try them all."""
 
+import mmap
+
 import numpy as np
 
 import cudrv
@@ -17,6 +19,13 @@ SIGNATURE = "int* out, const int* in, float scale"
 PLAIN = LaunchConfig(2, 32)
 CLUSTERED = LaunchConfig(2, 32, cluster_dim=2)
 LARGE = 2 << 20  # Elements: enough to be staged, and too many to be kept as a spare.
+
+
+def on_own_page(values):
+    """1,024 integers on a page that nothing else shares, and that goes when they do."""
+    array = np.frombuffer(mmap.mmap(-1, 4096), "int32")
+    array[:] = values
+    return array
 
 
 class ViaDlpack:
@@ -96,7 +105,7 @@ OPERATIONS = {
     "Context.per_thread_stream": lambda w: w.launch(stream=w.ctx.per_thread_stream),
     "Context.new_event": lambda w: w.ctx.new_event(),
     "Context.alloc_pinned": lambda w: w.ctx.alloc_pinned(8, "int32"),
-    "Context.pin": lambda w: w.ctx.pin(np.zeros(4096, "int32")),
+    "Context.pin": lambda w: w.ctx.pin(on_own_page(0)),
     "Context.alloc_managed": lambda w: w.ctx.alloc_managed(8, "int32"),
     "Context.alloc_shareable": lambda w: w.ctx.alloc_shareable(8, "int32"),
     "Context.trim_memory": lambda w: w.ctx.trim_memory(),

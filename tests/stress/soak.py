@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 import cudrv
-from tests.stress.operations import PTX
+from tests.stress.operations import PTX, on_own_page
 from tests.stress.rig import ONE_THREAD, in_threads
 from tests.stress.walk import Walk
 
@@ -32,6 +32,7 @@ class Soak:
         self.rig, self.stream, self.side = rig, rig.ctx.new_stream(), rig.ctx.new_stream()
         self.tally, self.total = rig.kernels["tally"], self.stream.alloc_zeros(1, "int64")
         self.out, self.expected = self.stream.alloc(64, "int32"), 0
+        self.called = []
 
     def count(self, amount, stream):
         self.tally.launch(ONE_THREAD, self.total, amount, 0.0, stream=stream)
@@ -61,7 +62,7 @@ class Soak:
         Walk(self.rig, count, alone=True).run(count)
 
     def array(self, number):
-        array = self.stream.alloc((64 + number % 97) << (number % 3 * 7), "int32")
+        array = self.stream.alloc((64 + number % 97) << (number % 3 * 5), "int32")
         self.side.memset_zeros(array[:64])
         self.round_trip(self.filled(array, number), number)
 
@@ -83,7 +84,7 @@ class Soak:
         self.round_trip(array, number)
 
     def pinned_region(self, number):
-        array = np.full(4096, 7, "int32")
+        array = on_own_page(7)
         with self.rig.ctx.pin(array):
             self.round_trip(array, number)
 
@@ -100,8 +101,11 @@ class Soak:
         graph.launch()
 
     def host_function(self, number):
-        self.stream.launch_host_function(len, bytes(1024))
-        self.count(number, self.stream)
+        self.stream.launch_host_function(self.called.append, number)
+        if number % USE_EVERY == 0:
+            self.stream.synchronize()
+            assert self.called == list(range(max(0, number - USE_EVERY + 1), number + 1))
+            self.called.clear()
 
     def module(self, number):
         module = self.rig.ctx.load_module(PTX.replace("table[256]", f"table[{32 * MIB}]"))

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.stress.operations import LARGE, ViaDlpack, World
+from tests.stress.operations import LARGE, ViaDlpack, World, on_own_page
 from tests.stress.rig import ONE_THREAD, in_a_cycle, in_threads, isolated
 
 N = 1024
@@ -140,7 +140,7 @@ def test_05_temporaries_behind_a_slow_kernel(rig):
 
     copied = [stream.alloc(N, "int32") for _ in range(4)]
     launched = [stream.alloc(N, "int32") for _ in range(2)]
-    registered = VALUES + 2
+    registered = on_own_page(VALUES + 2)
     region = ctx.pin(registered)
     inputs = [pinned(1), registered, *(ViaDlpack(side.clone_htod(VALUES + i)) for i in (3, 4))]
     inputs.append(pinned(5))

@@ -162,22 +162,23 @@ def test_14_objects_outlive_a_reset(rig):
 
 @isolated
 def test_everything_works_on_a_thread_that_has_another_context(rig):
-    world = World()
+    world, failures = World(), []
+    left_out = ["bind_to_thread"]
+    if world.ctx.compute_capability < (9, 0):
+        left_out += ["cluster", "TensorMap", "set_config"]
 
     def use_everything():
         with rig.other.own_context() as theirs:
             for name, operation in OPERATIONS.items():
-                needs_clusters = "cluster" in name or name in (
-                    "TensorMap",
-                    "GraphKernel.set_config",
-                )
-                if name != "Context.bind_to_thread" and not (
-                    needs_clusters and world.ctx.compute_capability < (9, 0)
-                ):
-                    operation(world)
+                try:
+                    if not any(word in name for word in left_out):
+                        operation(world)
+                except Exception as error:
+                    failures.append(f"{name}: {error!r}")
                 assert rig.other.current_context() == theirs, name
 
     in_threads(use_everything)
+    assert not failures, "\n".join(failures)
     world.ctx.synchronize()
 
 
