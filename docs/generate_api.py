@@ -67,7 +67,7 @@ def _entry(item: griffe.Object) -> Iterator[str]:
     members = [member for name, member in item.all_members.items() if not name.startswith("_")]
     if item.parent.name == "enums":
         yield textwrap.fill(", ".join(f"`{member.name}`" for member in members), 100)
-    elif item.is_class and members:
+    elif item.is_class and members and item.parent.name != "errors":
         members.sort(key=lambda member: member.is_function)
         yield "\n".join(map(_member, members))
 

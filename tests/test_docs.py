@@ -3,6 +3,7 @@
 import re
 import runpy
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -17,6 +18,14 @@ def _without_needs(page):
 @each("page", filter(_without_needs, PAGES))
 def test_blocks_run_with_no_driver(page, tmp_path):
     run_blocks(_without_needs(page), tmp_path, "none")
+
+
+@each("page", (page for page in PAGES if {"gpu"} in (b.needs for b in python_blocks(page))))
+def test_the_calls_of_gpu_blocks_are_accepted(page, tmp_path, monkeypatch):
+    """The recording driver runs no kernel, so assertions and output are left to tests/gpu."""
+    monkeypatch.setenv("PYTHONOPTIMIZE", "1")
+    blocks = [replace(b, output=None) for b in python_blocks(page) if b.needs <= {"gpu"}]
+    run_blocks(blocks, tmp_path, "recording")
 
 
 @each("page", filter(python_blocks, PAGES))

@@ -17,7 +17,7 @@ import cudrv
 from tests.support.cache import ROOT
 from tests.support.scripts import run_script
 
-# Released, and so fixed. A word is an attribute; a call may gain parameters that have defaults.
+# Add to this table, but change nothing in it that is released. A bare word is an attribute.
 PROMISED = {
     "cudrv": """
         is_available() device_count() driver_version() launcher() Context(ordinal=0)
