@@ -185,9 +185,9 @@ def test_a_bad_launch_is_refused(cuda, shape, name):
     assert cuda.driver.launches == []
 
 
-def test_a_declared_kernel_has_its_registers(cuda):
-    cuda.driver.declare_kernel("scale", [8, 4], num_regs=162)
-    f = cuda.kernel(b".version 8.0\n.target sm_80\n")
+def test_a_kernel_has_the_registers_that_its_ptx_allows(cuda):
+    entry = b".entry scale(.param .u64 x, .param .f32 by) .maxnreg 162 {}"
+    f = cuda.kernel(b".version 8.0\n.target sm_80\n" + entry)
     assert cuda.get("int", "cuFuncGetAttribute", 0, f) == 384
     assert cuda.launch(f, block=(512, 1, 1)) == error("LAUNCH_OUT_OF_RESOURCES")
     occupancy = "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"

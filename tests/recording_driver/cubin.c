@@ -1,5 +1,5 @@
 /* Just enough of the cubin and fatbin formats to list kernels and globals. Like the real driver, it
-   is given no length and trusts the image. It does not decompress: tests declare those kernels. */
+   is given no length and trusts the image. It does not decompress, so those have no kernels. */
 #include "recording.h"
 
 #include <elf.h>

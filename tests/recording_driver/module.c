@@ -1,10 +1,7 @@
-/* Modules, their symbols, and what a test may declare about them. */
+/* Modules and their symbols. */
 #include "recording.h"
 
-typedef struct Override { struct Override *next; char *kernel; int attribute, value; } Override;
-
-static Override *overrides; /* Oldest first, so that the newest wins. */
-static Text declared_ptx, info_log, error_log;
+static Text info_log, error_log;
 
 Symbol *add_symbol(Symbol **list, const char *name, size_t length, bool is_kernel, int sm) {
     Symbol *symbol = calloc(1, sizeof *symbol);
@@ -36,12 +33,10 @@ static void free_symbols(Symbol *symbol) {
     }
 }
 
-/* Applies the register cap and the test's overrides, then the limits that follow from them. */
+/* Applies the register cap, then the limits that follow from it. */
 static void settle(Symbol *kernel, int max_registers) {
     int *attributes = kernel->attributes, *registers = &attributes[CU_FUNC_ATTRIBUTE_NUM_REGS];
     if (max_registers) *registers = MIN(*registers, max_registers);
-    for (Override *o = overrides; o; o = o->next)
-        if (!strcmp(o->kernel, kernel->name)) attributes[o->attribute] = o->value;
     int warps_per_quarter = 16384 / ROUND_UP(32 * (*registers ? *registers : 1), 256);
     int *threads = &attributes[CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK];
     *threads = MIN(*threads, 4 * 32 * warps_per_quarter);
@@ -68,7 +63,6 @@ static CUresult load(CUmodule *module, const void *image, int max_registers, Tex
     int sm = device_sm(current_context()->device);
     Symbol *symbols = NULL;
     CUresult result = read_image(image, sm, &symbols, errors);
-    if (!result && declared_ptx.size) result = read_ptx(declared_ptx.data, sm, &symbols, errors);
     if (result) {
         free_symbols(symbols);
         return result;
@@ -153,28 +147,7 @@ CUresult cuModuleGetGlobal_v2(CUdeviceptr *dptr, size_t *bytes, CUmodule hmod, c
 }
 
 void reset_modules(void) {
-    declared_ptx.size = info_log.size = error_log.size = 0;
-    for (Override *next; overrides; overrides = next) {
-        next = overrides->next;
-        free(overrides->kernel);
-        free(overrides);
-    }
-}
-
-/* Adds the symbols of this PTX to every module loaded from now on. */
-CONTROL void rec_declare(const char *ptx) {
-    LOCKED;
-    append(&declared_ptx, "%s%s\n", declared_ptx.size ? "" : ".version 7.0 .target sm_50\n", ptx);
-}
-
-CONTROL bool rec_override(const char *kernel, unsigned attribute, int value) {
-    LOCKED;
-    if (attribute >= CU_FUNC_ATTRIBUTE_MAX) return false;
-    Override **link = &overrides;
-    while (*link) link = &(*link)->next;
-    *link = malloc(sizeof **link);
-    **link = (Override){NULL, strdup(kernel), attribute, value};
-    return true;
+    info_log.size = error_log.size = 0;
 }
 
 CONTROL void rec_set_jit_logs(const char *info, const char *error) {

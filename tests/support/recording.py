@@ -23,7 +23,7 @@ import threading
 from ctypes import c_bool, c_char_p, c_int, c_long, c_size_t, c_uint, c_uint64, c_void_p
 from typing import NamedTuple
 
-from cudrv.enums import DeviceAttribute, FunctionAttribute
+from cudrv.enums import DeviceAttribute
 from tests.support.recording_build import result_codes
 
 KINDS = [
@@ -47,14 +47,12 @@ _CONTROLS = {
     "capture_mode": (c_int,),
     "clear_logs": (None,),
     "context_stack": (c_size_t, c_void_p),
-    "declare": (None, c_char_p),
     "drain": (None,),
     "fail": (c_bool, c_char_p, c_long, c_long, c_int, c_bool),
     "fault": (None, c_int),
     "hold": (c_uint64, c_size_t, c_size_t),
     "is_live": (c_bool, c_size_t),
     "live_count": (c_long, c_int),
-    "override": (c_bool, c_char_p, c_uint, c_int),
     "read_log": (c_size_t, c_int, c_void_p, c_size_t, c_bool),
     "release": (None, c_uint64),
     "reset": (None,),
@@ -342,24 +340,7 @@ class RecordingDriver:
         self._lib.rec_set_capacity(size)
 
     # Modules loaded from now on. Names and parameters come from the PTX, the cubin or the fatbin's
-    # chosen image, unless that is compressed. A kernel in PTX has 32 registers.
-
-    def declare_kernel(self, name, sizes=(), **attributes):
-        """Add a kernel whose parameters have these sizes, each an int or `(size, alignment)`."""
-        layout = [(s, min(s & -s, 8)) if isinstance(s, int) else s for s in sizes]
-        params = ", ".join(f".param .align {align} .b8 p[{size}]" for size, align in layout)
-        self._lib.rec_declare(f".entry {name}({params}) {{}}".encode())
-        self.set_kernel(name, **attributes)
-
-    def declare_global(self, name, size):
-        """Add a global of `size` bytes."""
-        self._lib.rec_declare(f".global .b8 {name}[{size}];".encode())
-
-    def set_kernel(self, name, **attributes):
-        """Change what a kernel reports: `set_kernel("axpy", num_regs=162)`."""
-        for attribute, value in attributes.items():
-            number = FunctionAttribute[attribute.upper()]
-            _accepted(self._lib.rec_override(name.encode(), number, value), attribute)
+    # chosen image, unless that is compressed. A kernel in PTX has 32 registers, or its .maxnreg.
 
     def set_jit_logs(self, *, info="", error=""):
         """Set what loads write to their logs. `error` shows only when a load fails."""
