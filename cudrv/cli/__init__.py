@@ -25,6 +25,8 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141  # What a shell reports for those signals.
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
+    # Python leaves a stream None if the shell closed it, as `2>&-` does.
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))
     parser = argparse.ArgumentParser(
         prog="cudrv",
         description="Read CUDA binaries and tell which GPUs they run on. No GPU is needed.",

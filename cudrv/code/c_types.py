@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 import struct
-from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cudrv.code.declarations import Declaration, parse_declarations
 
@@ -15,8 +14,7 @@ Kind = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class CType:
+class CType(NamedTuple):
     """A C type. "opaque" is a struct, an enum or an unknown typedef.
 
     `dtype` is the NumPy name of the scalar, or of each of a vector's `lanes` components.
@@ -88,13 +86,13 @@ _OTHER_TYPES = {
         CType("CUtensorMap_st", "opaque", 128, 64),
     )
 }
-_VECTOR = re.compile(
+_VECTOR = (
     r"(u?(?:char|short|int|long|longlong)|float|double)([1-4])(?:_(16|32)a)?"
     r"|((?:__|__nv_|nv_)?half|(?:__)?nv_bfloat16)2"
 )
-_COMPLEX = re.compile(r"(?:(std|cuda::std|thrust|c10)::)?complex<(float|double)>")
+_COMPLEX = r"(?:(std|cuda::std|thrust|c10)::)?complex<(float|double)>"
 # Libraries hide their version in an inline namespace, which only mangled names show.
-_INLINE_NAMESPACE = re.compile(r"(?<=::)(?:__\d+|__cxx11|THRUST_\w+_NS)::|^::")
+_INLINE_NAMESPACE = r"(?<=::)(?:__\d+|__cxx11|THRUST_\w+_NS)::|^::"
 
 
 @lru_cache(maxsize=1024)
@@ -112,13 +110,13 @@ def identity(ctype: CType) -> object:
         return identity(ctype.pointee), ctype.pointee.const
     if ctype.dtype:
         return ctype.dtype, ctype.lanes
-    return "".join(_INLINE_NAMESPACE.sub("", ctype.spelling).split()).removesuffix("_st")
+    return "".join(re.sub(_INLINE_NAMESPACE, "", ctype.spelling).split()).removesuffix("_st")
 
 
 def _type_of(declaration: Declaration) -> CType:
     ctype = _named_type(declaration.base)
     if declaration.const:
-        ctype = replace(ctype, const=True)
+        ctype = ctype._replace(const=True)
     for mark, const in declaration.pointers:
         if not ctype.const:
             spelling = ctype.spelling
@@ -127,21 +125,21 @@ def _type_of(declaration: Declaration) -> CType:
         else:
             spelling = f"const {ctype.spelling}"
         ctype = CType(spelling + mark, "pointer", 8, 8, pointee=ctype, const=const)
-    return replace(ctype, spelling=declaration.spelling) if declaration.spelling else ctype
+    return ctype._replace(spelling=declaration.spelling) if declaration.spelling else ctype
 
 
 def _named_type(spelling: str) -> CType:
-    name = _INLINE_NAMESPACE.sub("", spelling)
+    name = re.sub(_INLINE_NAMESPACE, "", spelling)
     unqualified = re.sub(r"^(?:cuda::)?std::(?=\w+_t$)", "", name)
     if dtype := _DTYPE_OF.get(name) or _DTYPE_OF.get(unqualified):
         return _scalar(spelling, dtype)
     if name in _OTHER_TYPES:
         return _OTHER_TYPES[name]
-    if match := _COMPLEX.fullmatch(name):
+    if match := re.fullmatch(_COMPLEX, name):
         ctype = _scalar(name, "complex64" if match[2] == "float" else "complex128")
         # Only the host library's complex is aligned as its parts are.
-        return replace(ctype, align=_size_of(ctype.dtype) // 2) if match[1] == "std" else ctype
-    if match := _VECTOR.fullmatch(name):
+        return ctype._replace(align=_size_of(ctype.dtype) // 2) if match[1] == "std" else ctype
+    if match := re.fullmatch(_VECTOR, name):
         component = (match[1] or match[4]).replace("longlong", "long long")
         dtype = _DTYPE_OF[re.sub("^u", "unsigned ", component)]
         lanes, width = int(match[2] or 2), _size_of(dtype)

@@ -11,7 +11,7 @@ from cudrv.code.text import COMMENT_OR_STRING, shorten
 MAX_SIGNATURE_LENGTH = 1 << 17
 _MAX_POINTER_DEPTH = 32
 
-_ATTRIBUTE = re.compile(
+_ATTRIBUTE = (
     r"\[\[[^\[\]]*+\]\]|\[abi:\w*+\]|\b(?:__attribute__|__launch_bounds__|__cluster_dims__"
     r"|__maxnreg__|__align__|alignas)\s*+\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
 )
@@ -23,7 +23,7 @@ _PART = (
     r"(?:\(#*+\)(?: const)?(?=::)|(?<=')\(#*+\))?"  # A function as a scope, or a lambda.
     r"|\(#*+\)(?=::))"  # The anonymous namespace.
 )
-_TOKEN = re.compile(rf"\s*+((?:::)?{_PART}(?:\s*+::\s*+{_PART})*+|\(#*+\)|\[#*+\]|&&|\S)")
+_TOKEN = rf"\s*+((?:::)?{_PART}(?:\s*+::\s*+{_PART})*+|\(#*+\)|\[#*+\]|&&|\S)"
 _IGNORED_WORDS = frozenset(
     (
         *("volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__", "register"),
@@ -112,7 +112,7 @@ def parse_declarations(text: str) -> list[Declaration]:
 
 
 def _parameter_list(text: str) -> str:
-    text = _ATTRIBUTE.sub(" ", COMMENT_OR_STRING.sub(" ", text))
+    text = re.sub(_ATTRIBUTE, " ", COMMENT_OR_STRING.sub(" ", text))
     if body := re.search(r"\)\s*+(?:noexcept\s*+)?(?:;|\{|$)", text):
         text = text[: body.start() + 1]
     head, listed = split_function(text)
@@ -123,7 +123,7 @@ def _parameter_list(text: str) -> str:
 
 def _declaration(text: str) -> Declaration:
     masked = mask(text).partition("=")[0]
-    tokens = [text[match.start(1) : match.end(1)] for match in _TOKEN.finditer(masked.rstrip())]
+    tokens = [text[match.start(1) : match.end(1)] for match in re.finditer(_TOKEN, masked.rstrip())]
     words: list[str] = []
     pointers: list[tuple[str, bool]] = []
     name, const, is_array = None, False, False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cudrv.code.arch import Arch
 
@@ -30,8 +31,7 @@ class Occupancy:
     limited_by: str
 
 
-@dataclass(frozen=True)
-class SmLimits:
+class SmLimits(NamedTuple):
     """The resources of one SM, in bytes for shared memory. The defaults hold from sm_80."""
 
     threads_per_sm: int

@@ -14,7 +14,8 @@ from cudrv.errors import InvalidCodeError
 
 MAX_PARAMS = 32764  # No kernel takes more bytes than this.
 
-# Every repeat is possessive or bounded, so damaged text is read in linear time.
+# Every repeat is possessive or bounded, so damaged text is read in linear time. Patterns that a
+# plain load does not use are left as text, since compiling them would slow every start.
 _NAME = r"[A-Za-z_$%][\w$]*+"
 _NUMBER = r"(?:0[xX][0-9a-fA-F]{1,16}|[0-9]{1,18})U?"
 _HEADER = re.compile(
@@ -36,14 +37,12 @@ _DIRECTIVE = re.compile(
     rf"({_NUMBER})(?:\s*+,\s*+({_NUMBER}))?(?:\s*+,\s*+({_NUMBER}))?"
 )
 # A state space that is a word of its own: not the one in `ld.global` or `.ptr .global`.
-_VARIABLES = re.compile(
+_VARIABLES = (
     r"\.(?:global|const)(?<![\w.:]\.global)(?<![\w.:]\.const)\s(?P<declared>[^;{}=]*+)"
     r"(?P<rest>=[^;]*+)?(?P<end>;?)"
 )
-_QUALIFIER = re.compile(
-    r"\.attribute\s*+\((?:[^()]|\([^()]*+\))*+\)|\.\w++|\[[^\[\]]*+\]|\{[^;]*\}"
-)
-_FUNCTION = re.compile(
+_QUALIFIER = r"\.attribute\s*+\((?:[^()]|\([^()]*+\))*+\)|\.\w++|\[[^\[\]]*+\]|\{[^;]*\}"
+_FUNCTION = (
     r"\.(?P<extern>extern\s++\.)?(?:func|entry)\b\s*+(?:\.attribute\s*+\([^;{}.]*+\.[^;{}.]*+\)\s*+)?"
     rf"(?:\([^(){{}};]*+\)\s*+)?(?P<name>{_NAME})"
 )
@@ -104,10 +103,10 @@ class Ptx:
     def global_names(self) -> tuple[str, ...]:
         """The symbols of the variables in global and constant memory."""
         names: list[str] = []
-        for match in _VARIABLES.finditer(self._code):
+        for match in re.finditer(_VARIABLES, self._code):
             before = self._code[max(match.start() - 64, 0) : match.start()].rstrip()
             if match["end"] and not before.endswith((".ptr", ".extern")):
-                declarators = _QUALIFIER.sub(" ", match["declared"] + (match["rest"] or ""))
+                declarators = re.sub(_QUALIFIER, " ", match["declared"] + (match["rest"] or ""))
                 found = (
                     re.search(rf"(?<![\w$]){_NAME}", d.partition("=")[0])
                     for d in declarators.split(",")
@@ -118,7 +117,9 @@ class Ptx:
     @cached_property
     def unresolved(self) -> tuple[str, ...]:
         """The external functions that neither this text nor the driver defines."""
-        functions = [(match["name"], match["extern"]) for match in _FUNCTION.finditer(self._code)]
+        functions = [
+            (match["name"], match["extern"]) for match in re.finditer(_FUNCTION, self._code)
+        ]
         defined = {name for name, extern in functions if not extern} | _SYSTEM_CALLS
         return tuple(dict.fromkeys(name for name, _ in functions if name not in defined))
 

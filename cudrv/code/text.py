@@ -15,7 +15,7 @@ GAP = rf"(?:\s++|{_COMMENT})*+"
 LTO_MAGIC = b"\xed\x43\x4e\x7f"
 
 _STARTS_AS_PTX = re.compile(rf"{GAP}\.version\b")
-_OPTIX_CALL = re.compile(r"\bcall\b[^;]{0,400}?\b_optix_\w")
+_OPTIX_CALL = r"\bcall\b[^;]{0,400}?\b_optix_\w"
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _SNIFFED_CHARACTERS = 1 << 16
 
@@ -119,7 +119,7 @@ def decode_ptx(data: bytes | bytearray | memoryview | str) -> str:
             f"the PTX has a NUL byte on line {line}, where the driver would stop reading. "
             "It is damaged, or several files were joined"
         )
-    if "_optix_" in text and _OPTIX_CALL.search(COMMENT_OR_STRING.sub("", text)):
+    if "_optix_" in text and re.search(_OPTIX_CALL, COMMENT_OR_STRING.sub("", text)):
         raise InvalidCodeError(
             "the PTX is an OptiX program: it calls _optix_ functions that only OptiX provides. "
             "Load it with optixModuleCreate"

@@ -48,6 +48,8 @@ def sass_of(bundles: Sequence[Bundle], kernel: str | None, arch: Arch | None) ->
     if not listings:
         images = [image for bundle in bundles for image in bundle.images]
         held = sorted({i.arch for i in images if symbol is None or symbol in i._kernel_names})
+        if images and all(image.kind == "ltoir" for image in images):
+            raise ValueError("LTO-IR has no instructions until it is linked, with cudrv.link")
         raise ValueError(
             f"there is no machine code or PTX{f' for {arch.name}' if arch else ''} to show: "
             f"the code is built for {', '.join(held) or 'nothing'}"

@@ -276,6 +276,13 @@ def test_a_closed_pipe_is_silent(tmp_path):
     process.stderr.close()
 
 
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_closed_stream_changes_no_status(stream, fatbin, tmp_path, monkeypatch):
+    shutil.copy(fatbin, tmp_path)
+    monkeypatch.setattr(sys, stream, None)
+    assert main(["check", str(tmp_path), "--arch", "90"]) == 0
+
+
 def test_tables_align_wide_letters_and_drop_empty_columns(capsys):
     output.print_table(["name", "none", ">n"], [("漢字漢", None, 1), ("a", None, 1000)])
     assert capsys.readouterr().out == "name        n\n漢字漢      1\na       1,000\n"

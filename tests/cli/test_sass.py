@@ -3,6 +3,7 @@
 import pytest
 
 from cudrv.cli import main
+from tests.support.nvidia import nvcc
 from tests.toolchain import samples
 from tests.toolchain.samples import AXPY, LOADS, STORES
 
@@ -55,3 +56,10 @@ def test_a_ptxas_option_may_follow_a_space(sass):
 def test_a_diff_with_no_option_says_what_is_missing(sass):
     status, out, err = sass(samples.ptx(AXPY), "--diff")
     assert status == 0 and out.startswith("Nothing changed") and "add an option" in err
+
+
+def test_lto_code_must_be_linked_first(sass):
+    status, _, err = sass(
+        nvcc(AXPY, "-fatbin", "-gencode=arch=compute_90,code=lto_90", suffix=".f")
+    )
+    assert status == 2 and "until it is linked" in err
