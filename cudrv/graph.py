@@ -159,12 +159,14 @@ def capture(stream: StreamState) -> Iterator[Graph]:
         try:
             _begin_capture(recording)
             yield graph
-        except BaseException:
+            captured = _end_capture(recording)
+        except BaseException:  # Also if ending it failed, which may have left it open.
             with contextlib.suppress(Error):
-                if recording.streams:  # Otherwise any capture on the stream is someone else's.
+                # With no streams, any capture on the stream is someone else's.
+                if recording.streams and _is_open(recording):
                     _end_capture(recording)
             raise
-        graph._complete(recording, _end_capture(recording))
+        graph._complete(recording, captured)
     except BaseException:
         graph._template.close("This Graph's capture failed. Capture it again.")
         raise
@@ -179,7 +181,8 @@ def capture(stream: StreamState) -> Iterator[Graph]:
 def _begin_capture(recording: Recording) -> None:
     origin = recording.origin
     with origin.context.current():
-        recordings.add(recording)
+        with origin.context.lock:  # Not while another thread asks the whole context to finish.
+            recordings.add(recording)
         hazards.add(recording)
         recording.admit(origin)
         # In the other modes a free on any thread, by any library, would end the capture.
@@ -187,12 +190,18 @@ def _begin_capture(recording: Recording) -> None:
     this_thread.recording = recording
 
 
+def _is_open(recording: Recording) -> bool:
+    with recording.origin.context.current():
+        return recording.origin.is_capturing()
+
+
 def _end_capture(recording: Recording) -> Handle:
     origin, graph = recording.origin, ffi.new("CUgraph *")
     with origin.context.current():
         try:
             for fork in recording.streams[1:]:
-                origin.wait_for_stream(fork)
+                if fork.is_capturing():  # It is not if the wait that brings it in failed.
+                    origin.wait_for_stream(fork)
         finally:
             code = raw.cuStreamEndCapture(origin.value, graph)
             handle = origin.context.own_handle(graph[0], raw.cuGraphDestroy) if graph[0] else None

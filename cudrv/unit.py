@@ -76,6 +76,8 @@ class Unit:
                     f"cudrv cannot read the parameters of {kernel.label} from this code, and the "
                     "driver tells them only from CUDA 12.4. Update NVIDIA's driver."
                 )
+            if kernel.info and self.plan.image and (ptx := self.plan.image._ptx):
+                recorded = tuple(ptx.params_on(kernel.info.name, self.context.arch.sm))
             return [(param.offset, param.size) for param in recorded]
         layout: list[tuple[int, int]] = []
         offset, size = ffi.new("size_t *"), ffi.new("size_t *")

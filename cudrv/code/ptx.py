@@ -99,6 +99,10 @@ class Ptx:
             self._kernels[name] = self._read_kernel(entry)
         return self._kernels[name]
 
+    def params_on(self, name: str, sm: int) -> list[Param]:
+        """Return a kernel's parameters as a GPU of this architecture lays them out."""
+        return _read_params(self._plain_entry(name) or self._entries[name], sm)
+
     @cached_property
     def global_names(self) -> tuple[str, ...]:
         """The symbols of the variables in global and constant memory."""
@@ -161,7 +165,7 @@ class Ptx:
 
     def _read_kernel(self, entry: re.Match[str]) -> KernelInfo:
         arch = parse_arch(self.target)
-        params = _read_params(entry, next(base for sm, base in _PARAM_BASES if arch.sm >= sm))
+        params = _read_params(entry, arch.sm)
         shapes: dict[str, Dim3] = {
             directive: (_integer(x), _integer(y or "1"), _integer(z or "1"))
             for directive, x, y, z in _DIRECTIVE.findall(entry["directives"])
@@ -177,7 +181,8 @@ class Ptx:
         )
 
 
-def _read_params(entry: re.Match[str], base: int) -> list[Param]:
+def _read_params(entry: re.Match[str], sm: int) -> list[Param]:
+    base = next(base for first, base in _PARAM_BASES if sm >= first)
     listed = entry["params"] or ""
     if entry["directives"].startswith("("):
         raise _damaged(entry, "has a parameter list that is not closed")

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from cudrv.driver.context_state import ContextState
 from cudrv.driver.handle import NOT_YET, Finalised, Release, anchors, release
+from cudrv.driver.library import raw
 from cudrv.driver.stream_state import Mark, StreamState
 
 Kind = Literal["pool", "plain", "managed", "shareable", "imported", "global", "none"]
@@ -48,6 +49,7 @@ class Allocation(Finalised):
     """Memory that `free(ptr)` releases, once nothing refers to it and no stream uses it."""
 
     __slots__ = ("born", "context", "exported", "free", "kind", "nbytes", "prune_at", "ptr", "uses")
+    is_pooled = False
 
     def __init__(
         self,
@@ -79,7 +81,9 @@ class Allocation(Finalised):
         for use in self.uses:
             use.reader = use.writer = None
         if action := self._release_action():
-            job = Release(self.context.place, action, self.ptr, parents)
+            outlives_reset = self.context.is_primary and self.is_pooled
+            after_reset = raw.cuMemFree_v2 if outlives_reset else None
+            job = Release(self.context.place, action, self.ptr, parents, after_reset)
             if self.exported and self.nbytes:
                 orphans.append(Orphan(self.context, self.nbytes, job))
             else:

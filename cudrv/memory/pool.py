@@ -37,6 +37,7 @@ class PoolAllocation(Allocation):
     """Memory from the pool. Its free is queued behind its uses, so the host never waits."""
 
     __slots__ = ()
+    is_pooled = True
 
     def _release_action(self) -> Callable[[int], object] | None:
         nbytes = self.nbytes
