@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from cudrv import copies
 from cudrv.array import DeviceArray, whole_array
+from cudrv.copies import transfers
+from cudrv.copies.sides import on_device
 from cudrv.driver import constants as c
 from cudrv.driver import host_functions
 from cudrv.driver.calls import cu, fetch
@@ -58,52 +58,35 @@ class Stream(StreamResource):
     def memset_zeros(self, array: object) -> None:
         """Fill a device array with zeros."""
         state, operands = self._live(), Operands()
-        target = copies.on_device(array, state, operands, writes=True)
+        target = on_device(array, state, operands, writes=True)
         if target.nbytes:
             with Work(state, operands):
                 cu.cuMemsetD8Async(target.ptr, 0, target.nbytes, state.value)
 
     def clone_htod(self, host: object) -> DeviceArray:
         """A new device array with the shape, type and values of a NumPy array or a buffer."""
-        state, operands = self._live(), Operands()
-        source = copies.on_host(host, state, writes=False)
-        allocation = allocate(state, source.array.nbytes)
-        array = whole_array(allocation, source.array.shape, source.element)
-        target = copies.on_device(array, state, operands, writes=True)
-        copies.transfer(state, source, target, operands, upload=True, blocking=True)
-        return array
+        return transfers.upload_new(self._live(), host)
 
     def clone_dtoh(self, device: object) -> HostArray:
         """A new NumPy array with the shape, type and values of a device array."""
-        state, operands = self._live(), Operands()
-        source = copies.on_device(device, state, operands, writes=False)
-        array = np.empty(source.shape, source.element.numpy_dtype())
-        target = copies.OnHost(array, source.element, True)
-        copies.transfer(state, target, source, operands, upload=False, blocking=True)
-        return array
+        return transfers.download_new(self._live(), device)
 
     def clone_dtod(self, device: object) -> DeviceArray:
         """A copy, on this stream's device, of an array on any device."""
         state, operands = self._live(), Operands()
-        source = copies.on_device(device, state, operands, writes=False, anywhere=True)
+        source = on_device(device, state, operands, writes=False, anywhere=True)
         array = whole_array(allocate(state, source.nbytes), source.shape, source.element)
-        target = copies.on_device(array, state, operands, writes=True)
-        copies.copy_on_devices(state, source, target, operands)
+        target = on_device(array, state, operands, writes=True)
+        transfers.copy_on_devices(state, source, target, operands)
         return array
 
     def memcpy_htod(self, src: object, dst: object, *, blocking: bool = True) -> None:
         """Copy a host array or buffer into a device array of the same type and size."""
-        state, operands = self._live(), Operands()
-        source = copies.on_host(src, state, writes=False)
-        target = copies.on_device(dst, state, operands, writes=True)
-        copies.transfer(state, source, target, operands, upload=True, blocking=blocking)
+        transfers.upload(self._live(), src, dst, blocking)
 
     def memcpy_dtoh(self, src: object, dst: object, *, blocking: bool = True) -> None:
         """Copy a device array into a host array or buffer of the same type and size."""
-        state, operands = self._live(), Operands()
-        source = copies.on_device(src, state, operands, writes=False)
-        target = copies.on_host(dst, state, writes=True)
-        copies.transfer(state, target, source, operands, upload=False, blocking=blocking)
+        transfers.download(self._live(), src, dst, blocking)
 
     def memcpy_dtod(self, src: object, dst: object, *, blocking: bool = True) -> None:
         """Queue a copy between device arrays of one type and size. One may be on another device.
@@ -111,9 +94,9 @@ class Stream(StreamResource):
         No host data is involved, so the host never waits, whatever `blocking` is.
         """
         state, operands = self._live(), Operands()
-        source = copies.on_device(src, state, operands, writes=False, anywhere=True)
-        target = copies.on_device(dst, state, operands, writes=True, anywhere=True)
-        copies.copy_on_devices(state, source, target, operands)
+        source = on_device(src, state, operands, writes=False, anywhere=True)
+        target = on_device(dst, state, operands, writes=True, anywhere=True)
+        transfers.copy_on_devices(state, source, target, operands)
 
     def prefetch(self, array: DeviceArray, *, to_host: bool = False) -> None:
         """Queue a move of managed memory to this stream's device, or to the host."""
@@ -121,7 +104,7 @@ class Stream(StreamResource):
         if array._live().kind != "managed":
             raise TypeError("Only an array from Context.alloc_managed can be prefetched.")
         state, operands = self._live(), Operands()
-        source = copies.on_device(array, state, operands, writes=False, anywhere=True)
+        source = on_device(array, state, operands, writes=False, anywhere=True)
         place = c.CU_DEVICE_CPU if to_host else state.context.ordinal
         if source.nbytes:
             with Work(state, operands):

@@ -45,11 +45,12 @@ def launcher() -> Literal["c", "python"]:
     wanted = os.environ.get("CUDRV_LAUNCHER", "").strip().lower()
     if wanted not in ("", "c", "python"):
         raise ValueError(f"CUDRV_LAUNCHER is {wanted!r}. Set it to python, or unset it.")
-    return "c" if wanted != "python" and _has_extension() else "python"
+    return "c" if wanted != "python" and has_extension() else "python"
 
 
 @functools.cache
-def _has_extension() -> bool:
+def has_extension() -> bool:
+    """Whether the C extension was built."""
     try:
         importlib.import_module("cudrv._launcher")
     except ImportError:

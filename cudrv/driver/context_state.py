@@ -20,9 +20,9 @@ from cudrv.driver.resource import integer
 from cudrv.enums import DeviceAttribute
 
 if TYPE_CHECKING:
+    from cudrv.copies.pageable import Copier
     from cudrv.driver.stream_state import StreamState
     from cudrv.memory.pool import Pool
-    from cudrv.memory.staging import Stager
 
 
 class _Scratch(threading.local):
@@ -62,6 +62,7 @@ class ContextState:
         "_attributes",
         "_owned",
         "cleanups",
+        "copier",
         "handle",
         "has_many_streams",
         "id",
@@ -71,7 +72,6 @@ class ContextState:
         "place",
         "pool",
         "spare_events",
-        "stager",
         "streams",
         "tracking",
     )
@@ -88,7 +88,7 @@ class ContextState:
         self.streams: weakref.WeakValueDictionary[int, StreamState] = weakref.WeakValueDictionary()
         self.spare_events: list[int] = []
         self.pool: Pool | None = None
-        self.stager: Stager | None = None
+        self.copier: Copier | None = None
         self.cleanups: list[Cleanup] = []
         self._attributes: dict[int, int] = {}
         after_reset = partial(_destroy_pools, self.cleanups) if is_primary else None

@@ -83,8 +83,7 @@ def _logged_reason(code: int, call: str) -> str:
 
 
 def _recent_launches() -> str:
-    runs = [(name, len(list(run))) for name, run in itertools.groupby(list(recent_launches))]
-    return ", ".join(name if count == 1 else f"{name} (x{count})" for name, count in runs)
+    return ", ".join(name for name, _ in itertools.groupby(list(recent_launches)))
 
 
 def _fault(code: int, name: str, call: str) -> DeviceFaultError:
@@ -94,7 +93,7 @@ def _fault(code: int, name: str, call: str) -> DeviceFaultError:
     elif SYNC_EVERY_LAUNCH in hazards:
         suspects = f"CUDRV_SYNC is on, and the last launch was {recent_launches[-1]}."
     else:
-        suspects = f"The most recent launches, oldest first: {launches}."
+        suspects = f"The most recent launches, oldest first and without repeats: {launches}."
     message = (
         f"The GPU faulted: {FAULTS[code]} ({name}, seen by {call}).\n{suspects}\n"
         "The context is lost, and the process must restart to use the GPU again. To find the "

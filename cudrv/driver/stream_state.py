@@ -6,6 +6,7 @@ when something must wait for that work is the mark closed, by recording an event
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from cudrv.memory.recording import Recording
 
 DEFAULT_STREAM = 0
+Spares = dict[int, list[int]]
 
 
 class Fence:
@@ -85,7 +87,7 @@ class StreamState:
         self.mark = Mark()
         self.recording: Recording | None = None
         # Freed blocks by size, which the next allocation on this stream takes with no driver call.
-        self.spare: dict[int, int] = {}
+        self.spare: Spares = {}
         if eager:
             self.handle = Handle(value, None, None, owner)
         else:
@@ -188,24 +190,36 @@ def _is_capturing(stream: int) -> bool:
     return bool(code or status[0] != c.CU_STREAM_CAPTURE_STATUS_NONE)
 
 
-def free_spares(spare: dict[int, int], stream: int) -> None:
+def free_spares(spare: Spares, stream: int) -> None:
     """Give a stream's spare blocks back to the pool. The stream must not be capturing."""
+    for block in _drain(spare):
+        cu.cuMemFreeAsync(block, stream)
+
+
+def _drain(spare: Spares) -> Iterator[int]:
+    """Take the blocks one by one, beside other threads and finalisers that add and take too."""
     for size in list(spare):
-        block = spare.pop(size, None)
-        if block is not None and (code := raw.cuMemFreeAsync(block, stream)):
-            raise driver_error(code, "cuMemFreeAsync")
+        blocks = spare.pop(size, [])
+        try:
+            while True:
+                yield blocks.pop()
+        except IndexError:
+            pass
+        finally:
+            if blocks:  # A free failed, and the rest wait for the next try.
+                spare.setdefault(size, []).extend(blocks)
 
 
-def _release(spare: dict[int, int], owned: bool, stream: int) -> object:
+def _release(spare: Spares, owned: bool, stream: int) -> object:
     if (owned or spare) and _is_capturing(stream):
         return NOT_YET
     free_spares(spare, stream)
     return raw.cuStreamDestroy_v2(stream) if owned else None
 
 
-def _free_after_reset(spare: dict[int, int], _: int) -> None:
-    while spare:
-        raw.cuMemFree_v2(spare.popitem()[1])
+def _free_after_reset(spare: Spares, _: int) -> None:
+    for block in _drain(spare):
+        raw.cuMemFree_v2(block)
 
 
 def new_stream(context: ContextState, priority: int) -> StreamState:

@@ -38,7 +38,7 @@ class LaunchBuilder(ProcessBound):
         if len(given) + len(values) > len(packer.rules):
             packer.check_count(len(given) + len(values))
         added = [packer.freeze(index, value) for index, value in enumerate(values, len(given))]
-        self._bound.values = (*given, *added)
+        self._bound.set_values((*given, *added))
         return self
 
     def set_arg(self, index: int, value: object) -> Self:
@@ -46,7 +46,7 @@ class LaunchBuilder(ProcessBound):
         index = argument_index(index, len(self._bound.values))
         frozen = self._bound.target.packer.freeze(index, value)
         given = self._bound.values
-        self._bound.values = (*given[:index], frozen, *given[index + 1 :])
+        self._bound.set_values((*given[:index], frozen, *given[index + 1 :]))
         return self
 
     def launch(self, config: LaunchConfig, stream: AnyStream | None = None) -> None:

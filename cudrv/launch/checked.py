@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from cudrv._ffi import ffi
 from cudrv.array import DeviceArray
@@ -19,14 +19,11 @@ from cudrv.launch.kernel import Kernel
 from cudrv.launch.packing import Packed, Packer
 from cudrv.memory.work import Operands, Work
 
-if TYPE_CHECKING:
-    from cudrv.launch.python_launcher import Plan
-
 
 class Target:
     """A kernel with one view of its parameters: all that a launcher needs, in slots that C reads.
 
-    `table` and `exact_scalars` are the C launcher's, and `plans` the Python launcher's.
+    `table` and `exact_scalars` are for the C launcher alone.
     """
 
     __slots__ = (
@@ -37,7 +34,6 @@ class Target:
         "label",
         "module",
         "packer",
-        "plans",
         "prepared",
         "table",
     )
@@ -52,18 +48,38 @@ class Target:
         self.default_stream = default_stream(kernel.context)
         self.table = b""
         self.exact_scalars: tuple[frozenset[type], ...] = ()
-        self.plans: dict[tuple[type, ...], Plan | None] = {}
 
 
 class BoundLaunch:
-    """A builder's state. `values` is replaced whole, so that a launch sees one consistent set."""
+    """A builder's state. Each slot is replaced whole, so that a launch sees one consistent set.
 
-    __slots__ = ("stream", "target", "values")
+    `packed` is for the C launcher, once all the arguments are there and none is a foreign array:
+    the arrays that are written, those that are read, and the arguments' bytes.
+    """
+
+    __slots__ = ("packed", "stream", "target", "values")
 
     def __init__(self, target: Target, stream: AnyStream | None) -> None:
         self.target = target
         self.stream = stream
         self.values: tuple[object, ...] = ()
+        self.packed: tuple[tuple[object, ...], tuple[object, ...], bytes] | None = None
+
+    def set_values(self, values: tuple[object, ...]) -> None:
+        """Replace the arguments, which have been checked."""
+        rules, packed = self.target.packer.rules, None
+        if len(values) == len(rules):
+            parts: list[bytes] = []
+            arrays: tuple[list[object], list[object]] = [], []
+            for rule, value in zip(rules, values, strict=True):
+                if isinstance(value, DeviceArray):
+                    arrays[not rule.may_write].append(value)
+                    parts.append(value._ptr.to_bytes(8, "little"))
+                elif isinstance(value, Packed):
+                    parts.append(value)
+            if len(parts) == len(rules):
+                packed = tuple(arrays[0]), tuple(arrays[1]), b"".join(parts)
+        self.values, self.packed = values, packed
 
 
 class CapturedLaunch(NamedTuple):

@@ -71,6 +71,8 @@ class LaunchConfig:
     # The start of a CUlaunchConfig, and an array of CUlaunchAttribute.
     _shape: bytes = field(init=False, compare=False)
     _attributes: bytes = field(init=False, compare=False)
+    # The end of a CUlaunchConfig, which points into `_attributes`.
+    _tail: bytes = field(init=False, compare=False)
     # Names what a kernel has to be prepared for. It is None for a plain launch.
     _demand: bytes | None = field(init=False, compare=False)
 
@@ -105,6 +107,7 @@ class LaunchConfig:
         values = attribute_values(self)
         attributes = bytes(ffi.buffer(_native_attributes(values))) if values else b""
         _set(self, "_attributes", attributes)
+        _set(self, "_tail", _tail(attributes) if attributes else b"")
         _set(self, "_demand", b"%d:%b" % (shared, attributes) if shared or attributes else None)
 
     @classmethod
@@ -179,6 +182,11 @@ def attribute_values(config: LaunchConfig) -> dict[int, dict[str, object]]:
 
 def _native_attributes(values: dict[int, dict[str, object]]) -> Any:
     return ffi.new("CUlaunchAttribute[]", [{"id": id_, "value": v} for id_, v in values.items()])
+
+
+def _tail(attributes: bytes) -> bytes:
+    address = int(ffi.cast("uintptr_t", ffi.from_buffer(attributes)))
+    return struct.pack("=QI", address, len(attributes) // _ATTRIBUTE_BYTES)
 
 
 def native_config(config: LaunchConfig, stream: int) -> Any:

@@ -1,12 +1,15 @@
 """The Python launcher's fast path: our own arrays, in order already, and values.
 
-What can be told from the arguments' types is worked out once, as a `Plan`. Anything unusual, and
-anything wrong, goes to `checked.launch`, so that there is one set of rules and messages.
+A loop over the parameters would cost more than the driver's launch, so the path is written out for
+each list of rules, as `dataclasses` writes an `__init__`. Only numbers go into that source.
+Anything unusual, and anything wrong, goes to `checked.launch`: there is one set of messages.
 """
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 from cudrv._ffi import ffi
@@ -14,155 +17,172 @@ from cudrv.array import DeviceArray
 from cudrv.driver.handle import pop_context
 from cudrv.driver.hazards import hazards, recent_launches
 from cudrv.driver.library import raw
-from cudrv.driver.stream_state import StreamResource, StreamState
-from cudrv.interop.streams import AnyStream
+from cudrv.driver.stream_state import StreamResource
 from cudrv.launch import checked
 from cudrv.launch.checked import BoundLaunch, Target
 from cudrv.launch.config import LaunchConfig
 from cudrv.launch.diagnosis import refusal
 from cudrv.launch.packing import Packed
 from cudrv.launch.rules import Rule
-from cudrv.launch.scalars import BY_VALUE
 from cudrv.memory.ordering import restore
 
-_CONFIG_FORMAT = "=28s4xQ16x"  # A CUlaunchConfig with no attributes.
+Launch = Callable[..., None]
+
+_CONFIG_FORMAT = "=28s4xQ16s"  # A CUlaunchConfig.
 _INTEGER_FORMATS = {1: "b", 2: "h", 4: "i", 8: "q"}
-_FLOAT_FORMATS = {"float16": "e", "float32": "f", "float64": "d"}
-_MAX_PLANS = 64
-_NULL = ffi.NULL
+_FLOAT_FORMATS = {"float32": "f", "float64": "d"}
 
+_SOURCE = """
+def bind(target, bound, reference, convert, new_buffers):
+    context, module, prepared, label = target.context, target.module, target.prepared, target.label
+    function, context_id, default_stream = target.kernel.value, context.id, target.default_stream
+    get_id, launch_kernel, remember = raw.cuCtxGetId, raw.cuLaunchKernelEx, recent_launches.append
+    idle = []
 
-def _direct_format(rule: Rule, kind: type) -> str | None:
-    """The `struct` format that packs this type as the reference does, or else raises."""
-    if kind is Packed:
-        return f"{rule.size}s"
-    if kind in (int, float) and rule.kind == "float":
-        return _FLOAT_FORMATS.get(rule.dtype or "")
-    if kind is int and rule.kind in ("integer", "pointer") and rule.high > 1:
-        signed = _INTEGER_FORMATS.get(rule.size)
-        return signed if signed is None or rule.low < 0 else signed.upper()
-    return None
-
-
-class Plan:
-    """How to pack one combination of argument types, and buffers that no launch is using."""
-
-    __slots__ = ("arrays", "converted", "idle", "layout", "offsets")
-
-    def __init__(self, rules: tuple[Rule, ...], kinds: tuple[type, ...]) -> None:
-        self.arrays: list[tuple[int, int, int, bool]] = []
-        self.converted: list[int] = []
-        self.idle: list[tuple[Any, ...]] = []
-        self.offsets: list[int] = []
-        layout, offset = _CONFIG_FORMAT, struct.calcsize(_CONFIG_FORMAT)
-        for index, (rule, kind) in enumerate(zip(rules, kinds, strict=True)):
-            self.offsets.append(offset)
-            offset += rule.size
-            if kind is DeviceArray:
-                self.arrays.append((index, rule.elements, rule.alignment, rule.may_write))
-                layout += "Q"
-            elif direct := _direct_format(rule, kind):
-                layout += direct
-            else:
-                self.converted.append(index)
-                layout += f"{rule.size}s"
-        self.layout = struct.Struct(layout)
-
-    def new_buffers(self) -> tuple[Any, ...]:
-        """Room to pack into, the config and `kernelParams` over it, and room for a context's id."""
-        room = ffi.new("char[]", self.layout.size)
-        pointers = ffi.new("void *[]", [room + offset for offset in self.offsets] or 1)
-        config = ffi.cast("CUlaunchConfig *", room)
-        return memoryview(ffi.buffer(room)), config, pointers, ffi.new("unsigned long long *")
-
-
-def _new_plan(target: Target, kinds: tuple[type, ...]) -> Plan | None:
-    rules = target.packer.rules
-    plannable = len(kinds) == len(rules) and all(
-        rule.elements if kind is DeviceArray else issubclass(kind, BY_VALUE)
-        for rule, kind in zip(rules, kinds, strict=True)
-    )
-    if len(target.plans) >= _MAX_PLANS:
-        target.plans.clear()
-    plan = target.plans[kinds] = Plan(rules, kinds) if plannable else None
-    return plan
-
-
-def launch(target: Target, config: LaunchConfig, *args: Any, stream: Any = None) -> None:
-    """Launch, taking the short way where that is sure to give the reference's result."""
-    kinds = tuple(map(type, args))
-    try:
-        plan = target.plans[kinds]
-    except KeyError:
-        plan = _new_plan(target, kinds)
-    context = target.context
-    state: StreamState | None
-    if stream is None:
-        state = target.default_stream
-    else:
-        state = stream._state if isinstance(stream, StreamResource) else None
-    if (
-        plan is None
-        or hazards
-        or state is None
-        or state.context is not context
-        or state.handle.value is None
-        or target.module.value is None
-        or type(config) is not LaunchConfig
-        or (config._demand and (config._attributes or config._demand not in target.prepared))
-    ):
-        return checked.launch(target, config, *args, stream=stream)
-
-    values, held = [*args], []
-    for index in plan.converted:
-        values[index] = target.packer.pack_by_value(index, args[index])
-    for index, elements, alignment, writes in plan.arrays:
-        array = args[index]
-        allocation, use = array._allocation, array._use
-        values[index] = ptr = array._ptr
+    def launch({parameters}):
+        {prologue}
+        if stream is None:
+            state = default_stream
+        else:
+            state = stream._state if isinstance(stream, StreamResource) else None
         if (
-            allocation is None
-            or use is None
-            or (use.writer if writes else use.reader) is not state
-            or not array._element_bit & elements
-            or ptr % alignment
+            hazards
+            or len(args) != {count}
+            or state is None
+            or state.context is not context
+            or state.handle.value is None
+            or module.value is None
+            or type(config) is not LaunchConfig
+            or (config._demand and config._demand not in prepared)
         ):
-            return checked.launch(target, config, *args, stream=stream)
-        held.append((use, writes, allocation))
+            return reference(config, *args, stream=stream)
+        [{values}] = args
+        {checks}
+        try:
+            buffers = idle.pop()
+        except IndexError:
+            buffers = new_buffers()
+        room, native, pointers, found = buffers
+        try:
+            pack_into(room, 0, config._shape, state.value, config._tail, {values})
+        except (struct.error, OverflowError):
+            found = None  # Not handled here, where the reference's error would be chained to it.
+        if found is None:
+            return reference(config, *args, stream=stream)
+        pushed = (get_id(0, found) or found[0] != context_id) and context.enter()
+        try:
+            code = launch_kernel(native, function, pointers, NULL)
+        finally:  # Ctrl-C may arrive just as the launch returns.
+            {stamps}
+            if pushed:
+                pop_context()
+        idle.append(buffers)
+        if code:
+            raise refusal(target.kernel, config, code)
+        remember(label)
 
-    idle = plan.idle
-    try:
-        buffers = idle.pop()
-    except IndexError:
-        buffers = plan.new_buffers()
-    room, native, pointers, found = buffers
-    try:
-        plan.layout.pack_into(room, 0, config._shape, state.value, *values)
-    except (struct.error, OverflowError):
-        found = None  # Not raised from here, where the reference's error would be chained to it.
-    if found is None:
-        return checked.launch(target, config, *args, stream=stream)
-
-    pushed = (raw.cuCtxGetId(0, found) or found[0] != context.id) and context.enter()
-    try:
-        code = raw.cuLaunchKernelEx(native, target.kernel.value, pointers, _NULL)
-    finally:  # Ctrl-C may arrive just as the launch returns.
-        for use, writes, allocation in held:
-            if writes:
-                use.wrote = state.mark
-            else:
-                use.read = state.mark
-            if use.reader is not state:
-                restore(allocation, use)
-        if pushed:
-            pop_context()
-    idle.append(buffers)
-    if code:
-        raise refusal(target.kernel, config, code)
-    recent_launches.append(target.label)
-    return None
+    return launch
+"""
+_ARRAY = """
+        if type(v{i}) is DeviceArray:
+            held{i}, use{i}, element = v{i}._allocation, v{i}._use, v{i}._element_bit
+            v{i} = v{i}._ptr
+            if (
+                held{i} is None
+                or use{i} is None
+                or use{i}.{flag} is not state
+                or not element & {elements}
+                or v{i} % {alignment}
+            ):
+                return reference(config, *args, stream=stream)
+        else:
+            use{i} = None
+            if {is_other} and (v{i} := convert({i}, v{i})) is None:
+                return reference(config, *args, stream=stream)"""
+_VALUE = """
+        if {is_other} and (v{i} := convert({i}, v{i})) is None:
+            return reference(config, *args, stream=stream)"""
+_STAMP = """
+            if use{i} is not None:
+                use{i}.{stamp} = state.mark
+                if use{i}.reader is not state:
+                    restore(held{i}, use{i})"""
 
 
-def relaunch(bound: BoundLaunch, config: LaunchConfig, stream: AnyStream | None = None) -> None:
-    """Launch a builder's arguments."""
-    launch(bound.target, config, *bound.values, stream=bound.stream if stream is None else stream)
+def _format(rule: Rule, prepacked: bool) -> tuple[str, str | None]:
+    """A parameter's `struct` format, and the type that it packs as the reference does or raises."""
+    if rule.elements:
+        return "Q", None if rule.kind == "untyped" else "int"
+    if prepacked:
+        return f"{rule.size}s", "Packed"
+    if rule.kind == "float" and rule.dtype in _FLOAT_FORMATS:
+        return _FLOAT_FORMATS[rule.dtype], "float"
+    if rule.kind == "integer" and rule.size in _INTEGER_FORMATS and rule.high > 1:
+        signed = _INTEGER_FORMATS[rule.size]
+        return signed if rule.low < 0 else signed.upper(), "int"
+    return f"{rule.size}s", None
+
+
+@lru_cache(maxsize=256)
+def _compile(rules: tuple[Rule, ...], prepacked: bool) -> tuple[Callable[..., Launch], list[str]]:
+    formats, checks, stamps = [], "", ""
+    for i, rule in enumerate(rules):
+        code, direct = _format(rule, prepacked)
+        formats.append(code)
+        fields = {
+            "i": i,
+            "is_other": f"type(v{i}) is not {direct}" if direct else "True",
+            "elements": rule.elements,
+            "alignment": rule.alignment,
+            "flag": "writer" if rule.may_write else "reader",
+            "stamp": "wrote" if rule.may_write else "read",
+        }
+        checks += (_ARRAY if rule.elements else _VALUE).format_map(fields)
+        stamps += _STAMP.format_map(fields) if rule.elements else ""
+    source = _SOURCE.format(
+        parameters="config, stream=None" if prepacked else "config, *args, stream=None",
+        prologue="args = bound.values; stream = bound.stream if stream is None else stream"
+        if prepacked
+        else "",
+        count=len(rules),
+        values="".join(f"v{i}, " for i in range(len(rules))),
+        checks=checks,
+        stamps=stamps,
+    )
+    used = (DeviceArray, LaunchConfig, Packed, StreamResource, pop_context, refusal, restore)
+    names: dict[str, Any] = {each.__name__: each for each in used}
+    names |= {"hazards": hazards, "recent_launches": recent_launches, "raw": raw, "struct": struct}
+    names |= {"NULL": ffi.NULL, "pack_into": struct.Struct(_layout(formats)).pack_into}
+    exec(compile(source, "<cudrv launcher>", "exec"), names)
+    return names["bind"], formats
+
+
+def _layout(formats: list[str]) -> str:
+    return _CONFIG_FORMAT + "".join(formats)
+
+
+def _new_buffers(formats: list[str]) -> tuple[Any, ...]:
+    """Room to pack into, the config and `kernelParams` over it, and room for a context's id."""
+    room, offset = ffi.new("char[]", struct.calcsize(_layout(formats))), 0
+    pointers = ffi.new("void *[]", len(formats) + 1)
+    for index, before in enumerate([_CONFIG_FORMAT[1:], *formats]):
+        offset += struct.calcsize(f"={before}")
+        pointers[index] = room + offset
+    config = ffi.cast("CUlaunchConfig *", room)
+    return memoryview(ffi.buffer(room)), config, pointers, ffi.new("unsigned long long *")
+
+
+def _convert(target: Target, formats: list[str], index: int, value: object) -> object:
+    """What packs to the reference's bytes for `value`, or `None` if nothing is sure to."""
+    packed, code = target.packer.pack_by_value(index, value), formats[index]
+    if packed is None or code.endswith("s"):
+        return packed
+    (number,) = struct.unpack(f"={code}", packed)
+    return number if number == number else None  # A NaN's payload might not survive.
+
+
+def fast_launch(target: Target, bound: BoundLaunch | None = None) -> Launch:
+    """A kernel's `launch(config, *args, stream=None)`, or a builder's `launch(config, stream)`."""
+    bind, formats = _compile(target.packer.rules, bound is not None)
+    reference, convert = partial(checked.launch, target), partial(_convert, target, formats)
+    return bind(target, bound, reference, convert, partial(_new_buffers, formats))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from collections.abc import Callable
 from functools import partial
@@ -15,13 +16,14 @@ from cudrv.driver.context_wait import has_capture, live_streams, wait_for_contex
 from cudrv.driver.handle import NOT_YET, RelaxedCapture, pending, release, run_pending
 from cudrv.driver.hazards import hazards
 from cudrv.driver.library import raw
-from cudrv.driver.stream_state import Mark, StreamState, free_spares
+from cudrv.driver.stream_state import Mark, Spares, StreamState, free_spares
 from cudrv.enums import DeviceAttribute
 from cudrv.errors import OutOfMemoryError
 from cudrv.memory.allocation import Allocation, Kind, Use, orphans, outstanding
 
-_MAX_SPARE_BYTES = 4 << 20
-_MAX_SPARES = 16
+_LARGEST_SPARE = 4 << 20
+_MAX_SPARE_BYTES = 128 << 20
+_MAX_SPARE_SIZES = 16
 _MAX_ORPHAN_BYTES = 256 << 20
 _MAX_ORPHANS = 256
 
@@ -44,14 +46,35 @@ class PoolAllocation(Allocation):
         stream = _only_stream(self.uses)
         if (
             stream is not None
-            and nbytes <= _MAX_SPARE_BYTES
+            and nbytes <= _LARGEST_SPARE
+            and self.context.tracking
             and not (hazards or self.exported)
             and stream.context is self.context
-            and len(stream.spare) < _MAX_SPARES
-            and stream.spare.setdefault(nbytes, self.ptr) == self.ptr
+            and _keep_spare(stream.spare, nbytes, self.ptr)
         ):
             return None
         return partial(_free_in_order, self.context, self.uses)
+
+
+def _keep_spare(spare: Spares, nbytes: int, ptr: int) -> bool:
+    blocks = spare.get(nbytes)
+    if blocks is None:
+        if len(spare) >= _MAX_SPARE_SIZES:
+            return False
+        blocks = spare.setdefault(nbytes, [])
+    elif len(blocks) * nbytes >= _MAX_SPARE_BYTES:
+        return False
+    blocks.append(ptr)
+    if spare.get(nbytes) is not blocks:  # Another thread is freeing them, and may miss this one.
+        with contextlib.suppress(ValueError):
+            blocks.remove(ptr)
+            return False
+    return True
+
+
+def _has_too_many_spares(spare: Spares) -> bool:
+    held = sum(size * len(blocks) for size, blocks in list(spare.items()))
+    return len(spare) >= _MAX_SPARE_SIZES or held >= _MAX_SPARE_BYTES
 
 
 def _only_stream(uses: list[Use]) -> StreamState | None:
@@ -98,11 +121,16 @@ def _pool(context: ContextState) -> Pool:
 def allocate(stream: StreamState, nbytes: int) -> Allocation:
     """Memory that is ready for work queued on `stream` from now on."""
     context = stream.context
-    ptr = None if hazards or not context.tracking else stream.spare.pop(nbytes, None)
-    if ptr is None:
-        with context.current():
-            return _allocate_from_driver(stream, nbytes)
-    return _born_on(stream, PoolAllocation(context, ptr, nbytes, "pool"), stream.mark)
+    blocks = stream.spare.get(nbytes)
+    if blocks and context.tracking and not hazards:
+        try:
+            ptr = blocks.pop()
+        except IndexError:  # Another thread took the last.
+            pass
+        else:
+            return _born_on(stream, PoolAllocation(context, ptr, nbytes, "pool"), stream.mark)
+    with context.current():
+        return _allocate_from_driver(stream, nbytes)
 
 
 def _born_on(stream: StreamState, allocation: Allocation, mark: Mark) -> Allocation:
@@ -126,7 +154,7 @@ def _allocate_from_driver(stream: StreamState, nbytes: int) -> Allocation:
         _reclaim(context, may_wait=not capturing)
     with RelaxedCapture():
         pool = _pool(context)
-        if len(stream.spare) >= _MAX_SPARES and not capturing:
+        if not capturing and _has_too_many_spares(stream.spare):
             free_spares(stream.spare, stream.value)
         # On a capturing stream the memory would belong to the graph, and exist only as it runs.
         order_on = pool.stream if capturing else stream.value

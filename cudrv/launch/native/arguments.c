@@ -61,24 +61,17 @@ static Outcome pack_address(const Rule *rule, uint32_t element, uint64_t address
     return put(out, &address, sizeof address);
 }
 
-Outcome add_span(Call *call, PyObject *span, bool writes) {
-    if (call->array_count == MAX_ARRAYS) return NEEDS_PYTHON;
-    PyObject *allocation = READ(span, Span, _allocation), *use = READ(span, Span, _use);
-    if (allocation == Py_None || use == Py_None) return NEEDS_PYTHON;
-    call->arrays[call->array_count++] = (ArrayUse){allocation, use, writes};
-    return DONE;
-}
-
 static Outcome pack_own_array(Call *call, const Rule *rule, PyObject *array, char *out) {
     if (add_span(call, array, rule->writes) != DONE) return NEEDS_PYTHON;
-    uint32_t element = (uint32_t)PyLong_AsUnsignedLongLongMask(READ(array, Span, _element_bit));
-    return pack_address(rule, element, PyLong_AsUnsignedLongLongMask(READ(array, Span, _ptr)), out);
+    uint32_t element = (uint32_t)PyLong_AsUnsignedLongLongMask(FIXED(array, Span, _element_bit));
+    uint64_t address = PyLong_AsUnsignedLongLongMask(FIXED(array, Span, _ptr));
+    return pack_address(rule, element, address, out);
 }
 
 static Outcome pack_tensor_map(Call *call, const Rule *rule, PyObject *map, char *out) {
-    PyObject *array = READ(map, TensorMap, _array);
-    if (!IS_A(array, DeviceArray) || add_span(call, array, true) != DONE) return NEEDS_PYTHON;
-    return pack_bytes(rule, READ(map, TensorMap, _bytes), out);
+    PyObject *array = FIXED(map, TensorMap, _array);
+    if (!array || !IS_A(array, DeviceArray) || add_span(call, array, true) != DONE) return NEEDS_PYTHON;
+    return pack_bytes(rule, FIXED(map, TensorMap, _bytes), out);
 }
 
 static uint32_t element_of(const Tensor *tensor) {
@@ -120,9 +113,9 @@ static Outcome pack_foreign(Call *call, const Rule *rule, const ExchangeTable *t
     return pack_address(rule, element_of(&tensor), tensor.data + tensor.byte_offset, out);
 }
 
-static Outcome pack_numpy_scalar(Call *call, PyObject *target, Py_ssize_t index, const Rule *rule,
+static Outcome pack_numpy_scalar(PyObject *target, Py_ssize_t index, const Rule *rule,
                                  PyObject *value, char *out) {
-    PyObject *types = PyTuple_GetItem(READ(target, Target, exact_scalars), index);
+    PyObject *types = PyTuple_GetItem(FIXED(target, Target, exact_scalars), index);
     int known = types ? PySet_Contains(types, (PyObject *)Py_TYPE(value)) : -1;
     if (known <= 0) return known < 0 ? FAILED : NEEDS_PYTHON;
     Py_buffer view;
@@ -162,7 +155,7 @@ Outcome pack_argument(Call *call, PyObject *target, Py_ssize_t index, const Rule
         PyObject *table = PyDict_GetItemWithError(setup.exchange_tables, (PyObject *)Py_TYPE(value));
         if (table) return pack_foreign(call, rule, PyLong_AsVoidPtr(table), value, out);
         if (PyErr_Occurred()) return FAILED;
-        outcome = pack_numpy_scalar(call, target, index, rule, value, out);
+        outcome = pack_numpy_scalar(target, index, rule, value, out);
     }
     return outcome == NEEDS_PYTHON ? pack_in_python(target, index, rule, value, out) : outcome;
 }

@@ -12,65 +12,30 @@ typedef struct {
     void **params;
 } Submission;
 
-static void begin(Call *call) {
-    call->held_count = call->array_count = 0;
-    call->exchange_table = NULL;
-}
+/* The last label that went to `remember`, which holds it. Repeats of a kernel are not noted. */
+static PyObject *volatile remembered;
 
-static void end(Call *call) {
-    while (call->held_count) {
-        PyObject *held = call->held[--call->held_count];
-        Py_DECREF(held);
-    }
-}
-
-static bool read_handle(Call *call, PyObject *handle, uintptr_t *out) {
-    PyObject *value = handle == Py_None ? handle : READ(handle, Handle, value);
-    if (value != Py_None) *out = (uintptr_t)PyLong_AsUnsignedLongLongMask(value);
-    return value != Py_None;
-}
-
-static bool take_state(Call *call, PyObject *state, PyObject *context, Stream *out) {
-    out->state = state;
-    return state != Py_None && SLOT_IS(state, StreamState, context, context) &&
-           read_handle(call, READ(state, StreamState, handle), &out->handle);
-}
-
-static bool take_stream(Call *call, PyObject *stream, PyObject *context, Stream *out) {
-    return PyType_IsSubtype(Py_TYPE(stream), (PyTypeObject *)setup.StreamResource) &&
-           take_state(call, READ(stream, Resource, _state), context, out);
-}
-
-static bool arrays_are_in_order(const Call *call, PyObject *state) {
-    for (size_t i = 0; i < call->array_count; i++) {
-        const ArrayUse *array = &call->arrays[i];
-        if (!slot_is(array->use, array->writes ? &setup.Use_writer : &setup.Use_reader, state))
-            return false;
-    }
+static inline bool take_state(PyObject *state, PyObject *context, Stream *out) {
+    if (state == Py_None || FIXED(state, StreamState, context) != context ||
+        SLOT_IS(FIXED(state, StreamState, handle), Handle, value, Py_None))
+        return false;
+    *out = (Stream){state, PyLong_AsUnsignedLongLongMask(FIXED(state, StreamState, value))};
     return true;
 }
 
-/* Runs without the GIL: any driver call may wait for a host function, which needs it. */
-static int submit(const Site *site, const Submission *work, uintptr_t stream, Step *step) {
-    uintptr_t current;
-    unsigned long long id;
-    int code;
-    if ((code = setup.cuCtxGetCurrent(&current))) return *step = GET_CURRENT, code;
-    bool switched = current != site->context;
-    if (switched && (code = setup.cuCtxPushCurrent_v2(site->context))) return *step = PUSH, code;
-    *step = GET_ID;
-    code = setup.cuCtxGetId(0, &id);
-    if (!code && id != site->context_id) code = CONTEXT_IS_DESTROYED;
-    bool pops = switched && (code || current || !site->keeps_current);
-    if (!code && work->config) {
-        *step = LAUNCH_KERNEL;
-        code = setup.cuLaunchKernelEx(work->config, work->subject, work->params, NULL);
-    } else if (!code) {
-        *step = LAUNCH_GRAPH;
-        code = setup.cuGraphLaunch(work->subject, stream);
+static inline bool take_stream(Call *call, PyObject *stream, PyObject *context, Stream *out) {
+    return PyType_IsSubtype(Py_TYPE(stream), (PyTypeObject *)setup.StreamResource) &&
+           take_state(READ(stream, Resource, _state), context, out);
+}
+
+/* Adds a tuple of the spans that are written, and a tuple of those that are read. */
+static inline Outcome add_spans(Call *call, PyObject *written_and_read) {
+    for (int reads = 0; reads < 2; reads++) {
+        PyObject *spans = PyTuple_GetItem(written_and_read, reads);
+        for (Py_ssize_t i = Py_SIZE(spans); i-- > 0;)
+            if (add_span(call, PyTuple_GetItem(spans, i), !reads) != DONE) return NEEDS_PYTHON;
     }
-    if (pops && setup.cuCtxPopCurrent_v2(&current)) setup.cuCtxPopCurrent_v2(&current);
-    return code;
+    return DONE;
 }
 
 static Outcome discard(PyObject *result) {
@@ -79,8 +44,13 @@ static Outcome discard(PyObject *result) {
     return DONE;
 }
 
+Outcome refuse(Result result, PyObject *subject, PyObject *config) {
+    return discard(
+        PyObject_CallFunction(setup.refuse, "iiOO", result.code, result.step, subject, config));
+}
+
 /* It repeats if the stream got a new mark meanwhile, which another thread may have stamped here. */
-static Outcome stamp(PyObject *use, PyMemberDef *slot, PyObject *state) {
+static inline Outcome stamp(PyObject *use, PyMemberDef *slot, PyObject *state) {
     while (!slot_is(use, slot, peek_slot(state, &setup.StreamState_mark))) {
         PyObject *mark = PyMember_GetOne((const char *)state, &setup.StreamState_mark);
         if (!mark) return FAILED;
@@ -91,7 +61,7 @@ static Outcome stamp(PyObject *use, PyMemberDef *slot, PyObject *state) {
     return DONE;
 }
 
-static Outcome stamp_arrays(Call *call, PyObject *state) {
+Outcome stamp_arrays(Call *call, PyObject *state) {
     for (size_t i = 0; i < call->array_count; i++) {
         const ArrayUse *array = &call->arrays[i];
         if (stamp(array->use, array->writes ? &setup.Use_wrote : &setup.Use_read, state) == FAILED)
@@ -109,107 +79,114 @@ static Outcome stamp_arrays(Call *call, PyObject *state) {
 
 static Outcome run(Call *call, const Submission *work, const Stream *stream, PyObject *subject,
                    PyObject *config, PyObject *label) {
-    if (PySet_Size(setup.hazards) || !arrays_are_in_order(call, stream->state)) return NEEDS_PYTHON;
-    Step step;
-    int code;
+    if (!is_usual(call, stream->state)) return NEEDS_PYTHON;
+    Result result;
+    bool pops;
     Py_BEGIN_ALLOW_THREADS
-    code = submit(call->site, work, stream->handle, &step);
+    result = enter_context(call->site, &pops);
+    if (!result.code)
+        result = work->config
+                     ? DRIVER(cuLaunchKernelEx, work->config, work->subject, work->params, NULL)
+                     : DRIVER(cuGraphLaunch, work->subject, stream->handle);
+    leave_context(pops);
     Py_END_ALLOW_THREADS
-    if (code)
-        return discard(PyObject_CallFunction(setup.refuse, "OOii", subject, config, code, step));
+    if (result.code) return refuse(result, subject, config);
     if (stamp_arrays(call, stream->state) == FAILED) return FAILED;
+    if (label == remembered) return DONE;
+    remembered = label;
     return discard(PyObject_CallFunctionObjArgs(setup.remember, label, NULL));
 }
 
-static Outcome take_config(Call *call, PyObject *target, PyObject *config, DriverConfig *out) {
-    if (!IS_A(config, LaunchConfig)) return NEEDS_PYTHON;
-    PyObject *demand = READ(config, LaunchConfig, _demand);
-    const char *shape = PyBytes_AsString(READ(config, LaunchConfig, _shape));
-    if (!shape) return FAILED;
-    memcpy(out->shape, shape, sizeof out->shape);
+static inline Outcome take_config(PyObject *target, PyObject *config, DriverConfig *out) {
+    PyObject *demand = IS_A(config, LaunchConfig) ? FIXED(config, LaunchConfig, _demand) : NULL;
+    if (!demand) return NEEDS_PYTHON;
+    memcpy(out->shape, PyBytes_AsString(FIXED(config, LaunchConfig, _shape)), sizeof out->shape);
     out->attributes = NULL;
     out->attribute_count = 0;
     if (demand == Py_None) return DONE;
-    int prepared = PySet_Contains(READ(target, Target, prepared), demand);
+    int prepared = PySet_Contains(FIXED(target, Target, prepared), demand);
     if (prepared <= 0) return prepared < 0 ? FAILED : NEEDS_PYTHON;
-    PyObject *attributes = READ(config, LaunchConfig, _attributes);
-    out->attribute_count = (unsigned int)(PyBytes_Size(attributes) / ATTRIBUTE_BYTES);
+    PyObject *attributes = FIXED(config, LaunchConfig, _attributes);
+    out->attribute_count = (unsigned int)(Py_SIZE(attributes) / ATTRIBUTE_BYTES);
     if (out->attribute_count) out->attributes = PyBytes_AsString(attributes);
     return DONE;
 }
 
 /* With no stream given: the foreign arrays' current stream, or else the default stream. */
-static bool choose_stream(Call *call, PyObject *target, PyObject *context, Stream *out) {
+static inline bool choose_stream(Call *call, PyObject *target, PyObject *context, Stream *out) {
     if (!call->exchange_table || !call->foreign_stream)
-        return take_state(call, READ(target, Target, default_stream), context, out);
-    if (call->array_count)
-        return take_state(call, READ(call->arrays[0].use, Use, stream), context, out);
+        return take_state(FIXED(target, Target, default_stream), context, out);
+    if (call->array_count) return take_state(FIXED(call->arrays[0].use, Use, stream), context, out);
     *out = (Stream){NULL, call->foreign_stream};
     return true;
 }
 
-static Outcome launch_kernel(Call *call, PyObject *target, PyObject *config,
-                             PyObject *const *values, Py_ssize_t count, PyObject *given) {
-    const Table *table = (const Table *)PyBytes_AsString(READ(target, Target, table));
-    if (!table) return FAILED;
+/* Launches with `values`, or else with the builder's `packed`: (written, read, bytes). */
+static Outcome launch_kernel(Call *call, PyObject *target, PyObject *config, PyObject *given,
+                             PyObject *const *values, Py_ssize_t count, PyObject *packed) {
+    const Table *table = (const Table *)PyBytes_AsString(FIXED(target, Target, table));
     call->site = &table->site;
-    if (count != table->site.count || count > MAX_PARAMS || PySet_Size(setup.hazards) ||
-        SLOT_IS(READ(target, Target, module), Handle, value, Py_None))
+    if (packed) count = table->site.count;
+    if (count != table->site.count || count > MAX_PARAMS ||
+        SLOT_IS(FIXED(target, Target, module), Handle, value, Py_None))
         return NEEDS_PYTHON;
 
     DriverConfig native;
-    Outcome outcome = take_config(call, target, config, &native);
+    Outcome outcome = take_config(target, config, &native);
     if (outcome != DONE) return outcome;
-    PyObject *context = READ(target, Target, context);
+    PyObject *context = FIXED(target, Target, context);
     Stream stream;
     if (given != Py_None && !take_stream(call, given, context, &stream)) return NEEDS_PYTHON;
 
     uint64_t storage[MAX_PARAM_BYTES / 8];
     void *params[MAX_PARAMS];
-    size_t used = 0;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        const Rule *rule = &table->rules[i];
-        size_t words = (rule->size + 7) / 8;
-        if (!words || used + words > MAX_PARAM_BYTES / 8) return NEEDS_PYTHON;
-        params[i] = storage + used;
-        used += words;
-        outcome = pack_argument(call, target, i, rule, values[i], params[i]);
-        if (outcome != DONE) return outcome;
+    if (packed) {
+        char *next = PyBytes_AsString(PyTuple_GetItem(packed, 2));
+        for (Py_ssize_t i = 0; i < count; next += table->rules[i++].size) params[i] = next;
+        if (add_spans(call, packed) != DONE) return NEEDS_PYTHON;
+    } else {
+        size_t used = 0;
+        for (Py_ssize_t i = 0; i < count; i++) {
+            const Rule *rule = &table->rules[i];
+            size_t words = (rule->size + 7) / 8;
+            if (!words || used + words > MAX_PARAM_BYTES / 8) return NEEDS_PYTHON;
+            params[i] = storage + used;
+            used += words;
+            outcome = pack_argument(call, target, i, rule, values[i], params[i]);
+            if (outcome != DONE) return outcome;
+        }
     }
 
     if (given == Py_None && !choose_stream(call, target, context, &stream)) return NEEDS_PYTHON;
     if (call->exchange_table && call->foreign_stream != stream.handle) return NEEDS_PYTHON;
     native.stream = stream.handle;
     Submission work = {table->function, &native, params};
-    return run(call, &work, &stream, target, config, READ(target, Target, label));
+    return run(call, &work, &stream, target, config, FIXED(target, Target, label));
 }
 
 static Outcome launch_bound(Call *call, PyObject *bound, PyObject *config, PyObject *given) {
+    PyObject *target = FIXED(bound, BoundLaunch, target), *packed = READ(bound, BoundLaunch, packed);
+    if (given == Py_None) given = FIXED(bound, BoundLaunch, stream);
+    if (packed != Py_None) return launch_kernel(call, target, config, given, NULL, 0, packed);
     PyObject *tuple = READ(bound, BoundLaunch, values), *values[MAX_PARAMS];
-    Py_ssize_t count = PyTuple_Size(tuple);
-    if (count < 0) return FAILED;
+    Py_ssize_t count = Py_SIZE(tuple);
     if (count > MAX_PARAMS) return NEEDS_PYTHON;
     for (Py_ssize_t i = 0; i < count; i++) values[i] = PyTuple_GetItem(tuple, i);
-    if (given == Py_None) given = READ(bound, BoundLaunch, stream);
-    return launch_kernel(call, READ(bound, BoundLaunch, target), config, values, count, given);
+    return launch_kernel(call, target, config, given, values, count, NULL);
 }
 
 static Outcome launch_graph(Call *call, PyObject *replay, PyObject *given) {
     PyObject *direct = READ(replay, Replay, direct), *context = READ(replay, Replay, context);
-    Submission work = {0, NULL, NULL};
+    PyObject *executable = READ(replay, Replay, executable);
+    PyObject *value = executable == Py_None ? Py_None : READ(executable, Handle, value);
     Stream stream;
-    if (direct == Py_None || !read_handle(call, READ(replay, Replay, executable), &work.subject) ||
-        !(given == Py_None ? take_state(call, READ(replay, Replay, stream), context, &stream)
+    if (direct == Py_None || value == Py_None || add_spans(call, direct) != DONE ||
+        !(given == Py_None ? take_state(READ(replay, Replay, stream), context, &stream)
                            : take_stream(call, given, context, &stream)))
         return NEEDS_PYTHON;
-    for (int reads = 0; reads < 2; reads++) {
-        PyObject *spans = PyTuple_GetItem(direct, reads);
-        for (Py_ssize_t i = PyTuple_Size(spans); i-- > 0;)
-            if (add_span(call, PyTuple_GetItem(spans, i), !reads) != DONE) return NEEDS_PYTHON;
-    }
-    call->site = (const Site *)PyBytes_AsString(READ(replay, Replay, table));
-    if (!call->site) return FAILED;
-    return run(call, &work, &stream, replay, Py_None, READ(replay, Replay, label));
+    call->site = (const Site *)PyBytes_AsString(FIXED(replay, Replay, table));
+    Submission work = {PyLong_AsUnsignedLongLongMask(value), NULL, NULL};
+    return run(call, &work, &stream, replay, Py_None, FIXED(replay, Replay, label));
 }
 
 static PyObject *call_python(PyObject *function, PyObject *const *args, Py_ssize_t count,
@@ -228,9 +205,10 @@ static PyObject *call_python(PyObject *function, PyObject *const *args, Py_ssize
 
 static PyObject *finish(Call *call, Outcome outcome, PyObject *reference, PyObject *const *args,
                         Py_ssize_t count, PyObject *names) {
-    end(call);
+    end_call(call);
     if (outcome == FAILED) return NULL;
     if (outcome == DONE) Py_RETURN_NONE;
+    remembered = NULL; /* The reference notes launches too. */
     if (setup.configured) return call_python(reference, args, count, names);
     PyErr_SetString(PyExc_RuntimeError, "The C launcher has not been configured.");
     return NULL;
@@ -249,10 +227,10 @@ static PyObject *launch(PyObject *module, PyObject *const *args, Py_ssize_t coun
                         PyObject *names) {
     (void)module;
     Call call;
-    begin(&call);
+    begin_call(&call);
     PyObject *stream = stream_argument(args, count, names, count);
     Outcome outcome = stream && count >= 2 && IS_A(args[0], Target)
-                          ? launch_kernel(&call, args[0], args[1], args + 2, count - 2, stream)
+                          ? launch_kernel(&call, args[0], args[1], stream, args + 2, count - 2, NULL)
                           : NEEDS_PYTHON;
     return finish(&call, outcome, setup.launch, args, count, names);
 }
@@ -261,7 +239,7 @@ static PyObject *relaunch(PyObject *module, PyObject *const *args, Py_ssize_t co
                           PyObject *names) {
     (void)module;
     Call call;
-    begin(&call);
+    begin_call(&call);
     PyObject *stream = stream_argument(args, count, names, 2);
     Outcome outcome = stream && IS_A(args[0], BoundLaunch)
                           ? launch_bound(&call, args[0], args[1], stream)
@@ -273,7 +251,7 @@ static PyObject *replay(PyObject *module, PyObject *const *args, Py_ssize_t coun
                         PyObject *names) {
     (void)module;
     Call call;
-    begin(&call);
+    begin_call(&call);
     PyObject *stream = stream_argument(args, count, names, 1);
     Outcome outcome =
         stream && IS_A(args[0], Replay) ? launch_graph(&call, args[0], stream) : NEEDS_PYTHON;
@@ -288,6 +266,8 @@ static PyMethodDef methods[] = {
     FAST_METHOD(launch, "launch(target, config, *args, stream=None)\n--\n\nSee Function.launch."),
     FAST_METHOD(relaunch, "relaunch(bound, config, stream=None)\n--\n\nSee LaunchBuilder.launch."),
     FAST_METHOD(replay, "replay(graph, stream=None)\n--\n\nSee Graph.launch."),
+    {"copy_small", copy_small, METH_VARARGS, "Copy ordinary host memory, if that is all it takes."},
+    {"copy_staged", copy_staged, METH_VARARGS, "Copy one thread's share through pinned chunks."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,4 +1,4 @@
-/* The C launcher: the usual launch, with no Python bytecode.
+/* The C launcher: the usual launch, graph replay and copy, with no Python bytecode.
  *
  * It owns no state and words no error. It reads the slots of cudrv's Python objects, and whatever
  * is unusual or wrong it hands to the Python reference. It includes no CUDA header and links to no
@@ -20,7 +20,7 @@
 #define MAX_PARAMS 128
 #define MAX_ARRAYS MAX_PARAMS
 #define MAX_PARAM_BYTES 6144
-#define MAX_HELD (4 * MAX_PARAMS + 32) /* At most four slots are read for an argument or a span. */
+#define MAX_HELD (2 * MAX_ARRAYS + 16) /* Each array's allocation and use, and the rest. */
 #define CONTEXT_IS_DESTROYED 709
 #define ATTRIBUTE_BYTES 72
 #define DLPACK_CODES 8
@@ -34,7 +34,7 @@ typedef struct {
     unsigned int attribute_count;
 } DriverConfig;
 
-/* Where a launch goes. This and Rule mirror the formats in launchers.py. */
+/* Where a launch goes. This and Rule mirror the formats in extension.py and launchers.py. */
 typedef struct {
     uint64_t context, context_id;
     int32_t ordinal, count;
@@ -61,7 +61,7 @@ typedef struct {
 #define SLOTS(X)                                                                                   \
     X(Target, context) X(Target, default_stream) X(Target, exact_scalars) X(Target, label)         \
     X(Target, module) X(Target, prepared) X(Target, table)                                         \
-    X(BoundLaunch, stream) X(BoundLaunch, target) X(BoundLaunch, values)                           \
+    X(BoundLaunch, packed) X(BoundLaunch, stream) X(BoundLaunch, target) X(BoundLaunch, values)    \
     X(Replay, context) X(Replay, direct) X(Replay, executable) X(Replay, label)                    \
     X(Replay, stream) X(Replay, table)                                                             \
     X(LaunchConfig, _attributes) X(LaunchConfig, _demand) X(LaunchConfig, _shape)                  \
@@ -69,15 +69,40 @@ typedef struct {
     X(Span, _allocation) X(Span, _element_bit) X(Span, _ptr) X(Span, _use)                         \
     X(Use, read) X(Use, reader) X(Use, stream) X(Use, writer) X(Use, wrote)                        \
     X(Handle, value) X(Resource, _state)                                                           \
-    X(StreamState, context) X(StreamState, handle) X(StreamState, mark)
+    X(StreamState, context) X(StreamState, handle) X(StreamState, mark) X(StreamState, value)
 
 #define OBJECTS(X)                                                                                 \
     X(Target) X(BoundLaunch) X(Replay) X(LaunchConfig) X(TensorMap) X(DeviceArray)                 \
     X(StreamResource) X(hazards) X(exchange_tables) X(remember) X(launch) X(relaunch) X(replay)    \
     X(pack) X(refuse) X(restore) X(stream_keyword)
 
-/* In the order of _DRIVER_CALLS in launchers.py. */
-typedef enum { GET_CURRENT, GET_ID, PUSH, POP, LAUNCH_KERNEL, LAUNCH_GRAPH } Step;
+/* Each driver call and its parameters, in the order of _DRIVER_CALLS in extension.py. */
+#define DRIVER_CALLS(X)                                                                            \
+    X(cuCtxGetCurrent, (uintptr_t *))                                                              \
+    X(cuCtxGetId, (uintptr_t, unsigned long long *))                                               \
+    X(cuCtxPushCurrent_v2, (uintptr_t))                                                            \
+    X(cuCtxPopCurrent_v2, (uintptr_t *))                                                           \
+    X(cuLaunchKernelEx, (const DriverConfig *, uintptr_t, void **, void **))                       \
+    X(cuGraphLaunch, (uintptr_t, uintptr_t))                                                       \
+    X(cuMemcpyHtoDAsync_v2, (uint64_t, const void *, size_t, uintptr_t))                           \
+    X(cuMemcpyDtoHAsync_v2, (void *, uint64_t, size_t, uintptr_t))                                 \
+    X(cuPointerGetAttributes, (unsigned int, int *, void **, uint64_t))                            \
+    X(cuEventRecord, (uintptr_t, uintptr_t))                                                       \
+    X(cuEventSynchronize, (uintptr_t))                                                             \
+    X(cuStreamIsCapturing, (uintptr_t, int *))                                                     \
+    X(cuStreamSynchronize, (uintptr_t))
+
+#define X(name, parameters) STEP_##name,
+typedef enum { DRIVER_CALLS(X) } Step;
+#undef X
+
+/* A CUresult, and the call that gave it. */
+typedef struct {
+    int code;
+    Step step;
+} Result;
+
+#define DRIVER(name, ...) ((Result){setup.name(__VA_ARGS__), STEP_##name})
 
 typedef struct {
     bool configured;
@@ -88,12 +113,9 @@ typedef struct {
     SLOTS(X)
 #undef X
     uint32_t dlpack_bits[DLPACK_CODES][DLPACK_WIDTHS];
-    int (*cuCtxGetCurrent)(uintptr_t *);
-    int (*cuCtxGetId)(uintptr_t, unsigned long long *);
-    int (*cuCtxPushCurrent_v2)(uintptr_t);
-    int (*cuCtxPopCurrent_v2)(uintptr_t *);
-    int (*cuLaunchKernelEx)(const DriverConfig *, uintptr_t, void **, void **);
-    int (*cuGraphLaunch)(uintptr_t, uintptr_t);
+#define X(name, parameters) int(*name) parameters;
+    DRIVER_CALLS(X)
+#undef X
 } Setup;
 
 extern Setup setup;
@@ -117,7 +139,7 @@ typedef struct {
     ArrayUse arrays[MAX_ARRAYS];
 } Call;
 
-/* A slot's value, valid until the call ends. An unset slot reads as None. */
+/* The value of a slot that may change, valid until the call ends. An unset slot reads as None. */
 static inline PyObject *read_slot(Call *call, PyObject *object, PyMemberDef *slot) {
 #ifdef Py_GIL_DISABLED
     PyObject *value = PyMember_GetOne((const char *)object, slot);
@@ -143,10 +165,63 @@ static inline bool slot_is(PyObject *object, PyMemberDef *slot, const void *expe
 }
 
 #define READ(object, type, name) read_slot(call, object, &setup.type##_##name)
+/* The value of a slot that is set once, valid for as long as its object. */
+#define FIXED(object, type, name) (*(PyObject **)((char *)(object) + setup.type##_##name.offset))
 #define SLOT_IS(object, type, name, expected) slot_is(object, &setup.type##_##name, expected)
 #define IS_A(object, type) ((PyObject *)Py_TYPE(object) == setup.type)
 
-Outcome add_span(Call *call, PyObject *span, bool writes);
+static inline void begin_call(Call *call) {
+    call->held_count = call->array_count = 0;
+    call->exchange_table = NULL;
+}
+
+static inline void end_call(Call *call) {
+    for (size_t i = 0, count = call->held_count; i < count; i++) Py_DECREF(call->held[i]);
+}
+
+static inline Outcome add_span(Call *call, PyObject *span, bool writes) {
+    if (call->array_count == MAX_ARRAYS) return NEEDS_PYTHON;
+    PyObject *allocation = READ(span, Span, _allocation), *use = READ(span, Span, _use);
+    if (allocation == Py_None || use == Py_None) return NEEDS_PYTHON;
+    call->arrays[call->array_count++] = (ArrayUse){allocation, use, writes};
+    return DONE;
+}
+
+/* Whether the work needs no waiting, and nothing in the process calls for the Python path. */
+static inline bool is_usual(const Call *call, PyObject *state) {
+    for (size_t i = 0; i < call->array_count; i++) {
+        const ArrayUse *array = &call->arrays[i];
+        if (!slot_is(array->use, array->writes ? &setup.Use_writer : &setup.Use_reader, state))
+            return false;
+    }
+    return !PySet_Size(setup.hazards);
+}
+
+static inline void leave_context(bool pops) {
+    uintptr_t popped;
+    if (pops && setup.cuCtxPopCurrent_v2(&popped)) setup.cuCtxPopCurrent_v2(&popped);
+}
+
+/* As ContextState.enter. Like every driver call it must run without the GIL, since it may wait for
+ * a host function. `pops` is for leave_context, whatever the result. */
+static inline Result enter_context(const Site *site, bool *pops) {
+    uintptr_t current;
+    unsigned long long id;
+    *pops = false;
+    Result result = DRIVER(cuCtxGetCurrent, &current);
+    if (result.code) return result;
+    bool switched = current != site->context;
+    if (switched && (result = DRIVER(cuCtxPushCurrent_v2, site->context)).code) return result;
+    result = DRIVER(cuCtxGetId, 0, &id);
+    if (!result.code && id != site->context_id) result.code = CONTEXT_IS_DESTROYED;
+    *pops = switched && (result.code || current || !site->keeps_current);
+    return result;
+}
+
+Outcome refuse(Result result, PyObject *subject, PyObject *config);
+Outcome stamp_arrays(Call *call, PyObject *state);
+PyObject *copy_small(PyObject *module, PyObject *args);
+PyObject *copy_staged(PyObject *module, PyObject *args);
 Outcome pack_argument(Call *call, PyObject *target, Py_ssize_t index, const Rule *rule,
                       PyObject *value, char *out);
 

@@ -55,11 +55,10 @@ PyObject *configure(PyObject *module, PyObject *known) {
 #define X(type, name) if (!find_slot(known, #type, #name, &setup.type##_##name)) return NULL;
     SLOTS(X)
 #undef X
-#define FIND(name) find_function(known, #name, &setup.name)
-    if (!(FIND(cuCtxGetCurrent) && FIND(cuCtxGetId) && FIND(cuCtxPushCurrent_v2) &&
-          FIND(cuCtxPopCurrent_v2) && FIND(cuLaunchKernelEx) && FIND(cuGraphLaunch) &&
-          find_dlpack_bits(known)))
-        return NULL;
+#define X(name, parameters) if (!find_function(known, #name, &setup.name)) return NULL;
+    DRIVER_CALLS(X)
+#undef X
+    if (!find_dlpack_bits(known)) return NULL;
     setup.configured = true;
     Py_RETURN_NONE;
 }

@@ -1,4 +1,4 @@
-"""Copies between the host and devices, and the checks on their operands."""
+"""The two sides of a copy, and the checks on them."""
 
 from __future__ import annotations
 
@@ -8,16 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudrv.array import DeviceArray
-from cudrv.driver.calls import cu
 from cudrv.driver.context_state import ContextState, primary_context
 from cudrv.driver.stream_state import StreamState
-from cudrv.enums import DeviceAttribute
 from cudrv.interop.foreign import is_foreign, read_foreign
 from cudrv.memory.elements import Element, HostArray, array_at, element_of, is_native
 from cudrv.memory.ordering import Access
-from cudrv.memory.pinned import host_address, is_pageable, is_partly_pinned, keeps_pinned
-from cudrv.memory.staging import SMALLEST_STAGED, staged_copy
-from cudrv.memory.work import Operands, Work
+from cudrv.memory.work import Operands
 
 
 class OnDevice(NamedTuple):
@@ -109,7 +105,8 @@ def on_host(value: Any, stream: StreamState, writes: bool) -> OnHost:
     return OnHost(array, element, typed)
 
 
-def _check_match(source: OnDevice | OnHost, destination: OnDevice | OnHost) -> None:
+def check_match(source: OnDevice | OnHost, destination: OnDevice | OnHost) -> None:
+    """Raise unless the two sides have one element type and one size."""
     sides = source, destination
     typed = all(not isinstance(side, OnHost) or side.typed for side in sides)
     if typed and not source.element.matches(destination.element):
@@ -126,103 +123,3 @@ def _check_match(source: OnDevice | OnHost, destination: OnDevice | OnHost) -> N
             f"The source has shape {shapes[0]}, {sizes[0]:,} bytes, and the destination "
             f"{shapes[1]}, {sizes[1]:,} bytes. Slice the larger one."
         )
-
-
-def transfer(
-    stream: StreamState,
-    host: OnHost,
-    device: OnDevice,
-    operands: Operands,
-    *,
-    upload: bool,
-    blocking: bool,
-) -> None:
-    """Copy between the host and the device, in the direction that `upload` gives."""
-    array = host.array
-    if host.element is not device.element or array.nbytes != device.nbytes:
-        _check_match(*((host, device) if upload else (device, host)))
-    dense = array
-    if not (array.flags.c_contiguous and is_native(array.dtype)) or is_partly_pinned(array):
-        if not blocking:
-            raise ValueError(
-                "blocking=False needs pinned memory from end to end, C-contiguous and in native "
-                "byte order, since any other goes through a temporary. Use blocking=True."
-            )
-        native = array.dtype.newbyteorder("=")
-        dense = array.astype(native, order="C") if upload else np.empty(array.shape, native)
-    if device.nbytes:
-        _transfer_dense(stream, dense, device.ptr, operands, upload, blocking)
-    if dense is not array and not upload:
-        array[...] = dense
-
-
-def _transfer_dense(
-    stream: StreamState,
-    array: HostArray,
-    ptr: int,
-    operands: Operands,
-    upload: bool,
-    blocking: bool,
-) -> None:
-    address, nbytes, context = host_address(array), array.nbytes, stream.context
-    with Work(stream, operands) as work:
-        pageable = is_pageable(address)
-        if not blocking and pageable:
-            raise ValueError(
-                "blocking=False needs pinned host memory, and this array is ordinary memory. "
-                "Get one from Context.alloc_pinned, or pin this one with Context.pin."
-            )
-        if blocking and work.capturing:
-            raise ValueError(
-                "A blocking copy cannot be captured: nothing runs until the graph is launched. "
-                "Copy before or after the capture, or pass blocking=False with pinned memory."
-            )
-        if pageable and nbytes >= SMALLEST_STAGED:
-            stream.synchronize()
-            if staged_copy(context, address, ptr, nbytes, upload):
-                work.finished = True
-                return
-        if not pageable:
-            operands.holds.append(keeps_pinned(array, address))
-        if upload:
-            cu.cuMemcpyHtoDAsync_v2(ptr, address, nbytes, stream.value)
-        else:
-            cu.cuMemcpyDtoHAsync_v2(address, ptr, nbytes, stream.value)
-        if not blocking:
-            return
-        # The driver has finished with ordinary memory when it returns, unless the GPU can reach
-        # that memory directly. A kernel's use of a global is not tracked, so that must arrive now.
-        staged = pageable and not context.attribute(_REACHES_HOST_MEMORY)
-        if staged and upload and not any(a.allocation.kind == "global" for a in operands.accesses):
-            return
-        if upload or not staged:
-            stream.synchronize()
-        work.finished = True
-
-
-_REACHES_HOST_MEMORY = DeviceAttribute.PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES
-
-
-def copy_on_devices(
-    stream: StreamState, source: OnDevice, destination: OnDevice, operands: Operands
-) -> None:
-    """Queue a copy within a device or between two."""
-    _check_match(source, destination)
-    nbytes, contexts = source.nbytes, (source.context, destination.context)
-    if stream.context not in contexts:
-        raise ValueError(
-            f"Neither array is in this stream's context, on device {stream.context.ordinal}. "
-            "Use a stream of the source's or of the destination's Context."
-        )
-    if not nbytes:
-        return
-    if abs(source.ptr - destination.ptr) < nbytes:
-        raise ValueError("The source and the destination overlap. Copy through clone_dtod.")
-    with Work(stream, operands):
-        if source.context is destination.context:
-            cu.cuMemcpyDtoDAsync_v2(destination.ptr, source.ptr, nbytes, stream.value)
-        else:
-            to_context, from_context = destination.context.place.handle, source.context.place.handle
-            cu.cuMemcpyPeerAsync(
-                destination.ptr, to_context, source.ptr, from_context, nbytes, stream.value
-            )

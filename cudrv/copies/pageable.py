@@ -1,0 +1,143 @@
+"""Fast copies of ordinary host memory, through the C extension. Without it the driver's serve.
+
+A small copy costs less than the Python around it, so C makes the usual one whole. A large one is
+staged through pinned chunks on several threads, since the driver stages on one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cudrv.array import DeviceArray
+from cudrv.copies.workers import run_side_by_side, usable_cores
+from cudrv.driver.context_state import ContextState
+from cudrv.driver.handle import RelaxedCapture
+from cudrv.driver.hazards import hazards
+from cudrv.driver.library import raw
+from cudrv.driver.stream_state import Fence, Mark, StreamState
+from cudrv.enums import DeviceAttribute
+from cudrv.errors import OutOfMemoryError
+from cudrv.launch.extension import extension, site
+from cudrv.memory.pinned import allocate_host
+from cudrv.system import has_extension
+
+SMALLEST_STAGED = 3 << 20
+_CHUNK_BYTES = 1 << 20
+_MAX_LANES = 12
+
+
+class _Lane(NamedTuple):
+    """One thread's stream, and its two pinned chunks with an event each."""
+
+    stream: int
+    memory: int
+    chunk_bytes: int
+    first_event: int
+    second_event: int
+
+
+class Copier:
+    """What a context's copies share. Lanes are made as needed, and last as long as it does."""
+
+    def __init__(self, context: ContextState) -> None:
+        self.extension: Any = extension() if has_extension() else None
+        self.takes_small = self.extension is not None and driver_stages(context)
+        self.site = site(context)
+        self.idle_lanes: deque[_Lane] = deque()
+        self.lane_count = 0
+
+
+def _copier(context: ContextState) -> Copier:
+    with context.lock:
+        context.copier = context.copier or Copier(context)
+        return context.copier
+
+
+def driver_stages(context: ContextState) -> bool:
+    """Whether the driver has finished with ordinary memory when a copy returns.
+
+    It has, unless the GPU can reach that memory directly.
+    """
+    return not context.attribute(DeviceAttribute.PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
+
+
+def small_copy(stream: StreamState, host: object, device: object, upload: bool) -> bool:
+    """Make a blocking copy if it is of the usual kind. Return whether it was."""
+    if not (
+        type(host) is np.ndarray
+        and type(device) is DeviceArray
+        and 0 < host.nbytes == device._nbytes < SMALLEST_STAGED
+        and host.dtype == device._element.dtype
+        and (allocation := device._allocation) is not None
+        and allocation.kind == "pool"
+        and not hazards
+    ):
+        return False
+    context = stream.context
+    copier = context.copier or _copier(context)
+    if not copier.takes_small:
+        return False
+    mark, event = None, 0
+    if upload and context.has_many_streams:  # As in `Work`, so that readers wait for this alone.
+        mark = Mark()
+        if context.spare_events:
+            mark.fence = Fence(context)
+        else:
+            with context.current():
+                mark.fence = Fence(context)
+        event = mark.fence.event
+    done: bool = copier.extension.copy_small(copier.site, stream, device, host, upload, mark, event)
+    return done
+
+
+def _take_lanes(context: ContextState, copier: Copier, wanted: int, limit: int) -> list[_Lane]:
+    with context.lock:
+        while len(copier.idle_lanes) < wanted and copier.lane_count < limit:
+            try:
+                memory = allocate_host(2 * _CHUNK_BYTES)
+            except OutOfMemoryError:
+                break
+            context.cleanups.append((raw.cuMemFreeHost, memory))
+            events = context.internal_event(), context.internal_event()
+            copier.idle_lanes.append(
+                _Lane(context.internal_stream(), memory, _CHUNK_BYTES, *events)
+            )
+            copier.lane_count += 1
+        count = min(wanted, len(copier.idle_lanes))
+        return [copier.idle_lanes.popleft() for _ in range(count if count > 1 else 0)]
+
+
+def _run_lane(copier: Copier, lane: _Lane, share: tuple[int, int, int, bool], _: object) -> None:
+    try:
+        with RelaxedCapture():
+            copier.extension.copy_staged(copier.site, lane, *share)
+    finally:
+        copier.idle_lanes.append(lane)
+
+
+def staged_copy(
+    context: ContextState, host: int, device: int, nbytes: int, upload: bool, owners: object
+) -> bool:
+    """Copy between idle memory, to the end. Return `False`, having done nothing, if it cannot.
+
+    Each thread holds `owners`, so the memory outlives it even if this call is interrupted.
+    """
+    copier, limit = _copier(context), min(_MAX_LANES, usable_cores())
+    if copier.extension is None or limit < 2:
+        return False
+    # Waking a thread costs about as much as copying half a MiB, so the best count grows slowly.
+    lanes = _take_lanes(context, copier, min(limit, math.isqrt(4 * nbytes >> 20)), limit)
+    if not lanes:
+        return False
+    bounds = [nbytes * index // len(lanes) // 4096 * 4096 for index in range(len(lanes))]
+    jobs = []
+    for lane, start, stop in zip(lanes, bounds, [*bounds[1:], nbytes], strict=True):
+        share = host + start, device + start, stop - start, upload
+        jobs.append(partial(_run_lane, copier, lane, share, (context, owners)))
+    run_side_by_side(jobs)
+    return True

@@ -1,0 +1,99 @@
+"""Loading the C extension, and telling it about the Python side."""
+
+from __future__ import annotations
+
+import importlib
+import struct
+import sys
+import threading
+from functools import cache
+from typing import Any
+
+from cudrv.array import DeviceArray
+from cudrv.driver.context_state import ContextState
+from cudrv.driver.failures import driver_error
+from cudrv.driver.handle import Handle
+from cudrv.driver.hazards import hazards, recent_launches
+from cudrv.driver.library import export_address
+from cudrv.driver.stream_state import StreamResource, StreamState
+from cudrv.interop.dlpack import TYPE_NAMES
+from cudrv.interop.foreign import exchange_table_addresses
+from cudrv.launch import checked, replay
+from cudrv.launch.checked import BoundLaunch, Target
+from cudrv.launch.config import LaunchConfig
+from cudrv.launch.diagnosis import refusal
+from cudrv.launch.replay import Replay
+from cudrv.launch.tensor_map import TensorMap
+from cudrv.memory.allocation import Span, Use
+from cudrv.memory.elements import element_bit
+from cudrv.memory.ordering import restore
+
+# These mirror `Site`, `dlpack_bits` and `DRIVER_CALLS` in native/launcher.h.
+_SITE = struct.Struct("=QQii??6x")
+_DLPACK_CODES, _DLPACK_WIDTHS = 8, (8, 16, 32, 64)
+_DRIVER_CALLS = (
+    *("cuCtxGetCurrent", "cuCtxGetId", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"),
+    *("cuLaunchKernelEx", "cuGraphLaunch", "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2"),
+    *("cuPointerGetAttributes", "cuEventRecord", "cuEventSynchronize"),
+    *("cuStreamIsCapturing", "cuStreamSynchronize"),
+)
+_setup_lock = threading.Lock()
+
+
+def _refuse(code: int, step: int, subject: object, config: LaunchConfig) -> None:
+    call = _DRIVER_CALLS[step]
+    if call == "cuLaunchKernelEx" and isinstance(subject, Target):
+        raise refusal(subject.kernel, config, code)
+    raise driver_error(code, call)
+
+
+def _dlpack_bits() -> bytes:
+    """Element bits by DLPack's code and width. Complex types may be conjugates: Python checks."""
+    keys = [(code, bits) for code in range(_DLPACK_CODES) for bits in _DLPACK_WIDTHS]
+    names = [TYPE_NAMES.get(key, "complex") for key in keys]
+    bits = [0 if name.startswith("complex") else element_bit(name) for name in names]
+    return struct.pack(f"={len(bits)}I", *bits)
+
+
+@cache
+def extension() -> Any:
+    """The extension module, ready for use."""
+    module: Any = importlib.import_module("cudrv._launcher")
+    types = (Target, BoundLaunch, Replay, LaunchConfig, TensorMap, DeviceArray, Span, Use, Handle)
+    known = {kind.__name__: kind for kind in (*types, StreamResource, StreamState)}
+    with _setup_lock:
+        module.configure(
+            known
+            | {name: export_address(name) for name in _DRIVER_CALLS}
+            | {
+                "Resource": StreamResource.__mro__[1],
+                "hazards": hazards,
+                "exchange_tables": exchange_table_addresses,
+                "dlpack_bits": _dlpack_bits(),
+                "remember": recent_launches.append,
+                "launch": checked.launch,
+                "relaunch": _relaunch,
+                "replay": replay.launch,
+                "pack": _pack,
+                "refuse": _refuse,
+                "restore": restore,
+                "stream_keyword": sys.intern("stream"),
+            }
+        )
+    return module
+
+
+def _pack(target: Target, index: int, value: object) -> bytes | None:
+    return target.packer.pack_by_value(index, value)
+
+
+def _relaunch(bound: BoundLaunch, config: LaunchConfig, stream: Any = None) -> None:
+    chosen = bound.stream if stream is None else stream
+    checked.launch(bound.target, config, *bound.values, stream=chosen)
+
+
+def site(context: ContextState, count: int = 0) -> bytes:
+    """A context, and a kernel's count of parameters, as the extension takes them."""
+    keeps_current = context.is_primary and context.ordinal == 0
+    place = context.place
+    return _SITE.pack(*place, context.ordinal, count, context.is_primary, keeps_current)

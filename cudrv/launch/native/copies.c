@@ -1,0 +1,149 @@
+/* Copies of ordinary host memory. Python has checked their types and sizes. */
+#include "launcher.h"
+
+#define MEMORY_TYPE_ATTRIBUTE 2
+#define TRY(name, ...)                                                                             \
+    do {                                                                                           \
+        Result attempt = DRIVER(name, __VA_ARGS__);                                                \
+        if (attempt.code) return attempt;                                                          \
+    } while (0)
+
+static const Result SUCCESS = {0, 0};
+
+typedef struct {
+    char *host;
+    unsigned long long device, size, stream;
+    int upload;
+} Copy;
+
+static Result queue_if_pageable(const Copy *copy, uintptr_t event, bool *queued) {
+    int capturing = 0, attribute = MEMORY_TYPE_ATTRIBUTE;
+    unsigned int memory_type = 0;
+    void *answer = &memory_type;
+    if (setup.cuStreamIsCapturing(copy->stream, &capturing) || capturing) return SUCCESS;
+    TRY(cuPointerGetAttributes, 1, &attribute, &answer, (uintptr_t)copy->host);
+    if (memory_type) return SUCCESS;
+    if (copy->upload) TRY(cuMemcpyHtoDAsync_v2, copy->device, copy->host, copy->size, copy->stream);
+    else TRY(cuMemcpyDtoHAsync_v2, copy->host, copy->device, copy->size, copy->stream);
+    *queued = true;
+    return event ? DRIVER(cuEventRecord, event, copy->stream) : SUCCESS;
+}
+
+static Outcome run_small(Call *call, Copy *copy, PyObject *state, PyObject *span, PyObject *mark,
+                         uintptr_t event) {
+    if (add_span(call, span, copy->upload) != DONE || !is_usual(call, state)) return NEEDS_PYTHON;
+    copy->device = PyLong_AsUnsignedLongLongMask(FIXED(span, Span, _ptr));
+    copy->stream = PyLong_AsUnsignedLongLongMask(FIXED(state, StreamState, value));
+    Result result;
+    bool pops, queued = false;
+    Py_BEGIN_ALLOW_THREADS
+    result = enter_context(call->site, &pops);
+    if (!result.code) result = queue_if_pageable(copy, event, &queued);
+    leave_context(pops);
+    Py_END_ALLOW_THREADS
+    if (queued && copy->upload && stamp_arrays(call, state) == FAILED) return FAILED;
+    if (result.code) return refuse(result, Py_None, Py_None);
+    if (queued && event && PyMember_SetOne((char *)call->arrays[0].use, &setup.Use_wrote, mark) < 0)
+        return FAILED;
+    return queued ? DONE : NEEDS_PYTHON;
+}
+
+/* copy_small(site, stream state, span, host array, upload, mark, its event or 0) -> whether done */
+PyObject *copy_small(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *site, *state, *span, *host, *mark;
+    unsigned long long event;
+    Copy copy;
+    if (!PyArg_ParseTuple(args, "SOOOpOK", &site, &state, &span, &host, &copy.upload, &mark, &event))
+        return NULL;
+    Py_buffer view;
+    if (PyObject_GetBuffer(host, &view, copy.upload ? PyBUF_SIMPLE : PyBUF_WRITABLE) < 0) {
+        PyErr_Clear(); /* Strided or read-only. */
+        Py_RETURN_FALSE;
+    }
+    copy.host = view.buf;
+    copy.size = (size_t)view.len;
+    Call call;
+    begin_call(&call);
+    call.site = (const Site *)PyBytes_AsString(site);
+    Outcome outcome = run_small(&call, &copy, state, span, mark, event);
+    end_call(&call);
+    PyBuffer_Release(&view);
+    return outcome == FAILED ? NULL : PyBool_FromLong(outcome == DONE);
+}
+
+/* Two pinned chunks: the host works on one while the GPU works on the other. */
+typedef struct {
+    unsigned long long memory, chunk_size, events[2];
+} Chunks;
+
+typedef struct {
+    size_t offset, size;
+    char *chunk;
+    uintptr_t event;
+} Piece;
+
+static Piece piece(const Copy *copy, const Chunks *chunks, size_t index) {
+    size_t offset = index * chunks->chunk_size, left = copy->size - offset;
+    char *chunk = (char *)(uintptr_t)(chunks->memory + index % 2 * chunks->chunk_size);
+    size_t size = left < chunks->chunk_size ? left : chunks->chunk_size;
+    return (Piece){offset, size, chunk, chunks->events[index % 2]};
+}
+
+static Result stage_up(const Copy *copy, const Chunks *chunks, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        Piece next = piece(copy, chunks, index);
+        if (index >= 2) TRY(cuEventSynchronize, next.event);
+        memcpy(next.chunk, copy->host + next.offset, next.size);
+        TRY(cuMemcpyHtoDAsync_v2, copy->device + next.offset, next.chunk, next.size, copy->stream);
+        TRY(cuEventRecord, next.event, copy->stream);
+    }
+    return SUCCESS;
+}
+
+static Result stage_down(const Copy *copy, const Chunks *chunks, size_t count) {
+    for (size_t index = 0; index <= count; index++) {
+        if (index < count) {
+            Piece next = piece(copy, chunks, index);
+            uint64_t source = copy->device + next.offset;
+            TRY(cuMemcpyDtoHAsync_v2, next.chunk, source, next.size, copy->stream);
+            TRY(cuEventRecord, next.event, copy->stream);
+        }
+        if (index) {
+            Piece last = piece(copy, chunks, index - 1);
+            TRY(cuEventSynchronize, last.event);
+            memcpy(copy->host + last.offset, last.chunk, last.size);
+        }
+    }
+    return SUCCESS;
+}
+
+/* copy_staged(site, (stream, memory, chunk size, event, event), host, device, size, upload)
+ * It takes the GIL back only at the end: handing it between threads costs more than a chunk. */
+PyObject *copy_staged(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *site;
+    unsigned long long host;
+    Copy copy;
+    Chunks chunks;
+    if (!PyArg_ParseTuple(args, "S(KKKKK)KKKp", &site, &copy.stream, &chunks.memory,
+                          &chunks.chunk_size, &chunks.events[0], &chunks.events[1], &host,
+                          &copy.device, &copy.size, &copy.upload))
+        return NULL;
+    copy.host = (char *)(uintptr_t)host;
+    size_t count = (copy.size + chunks.chunk_size - 1) / chunks.chunk_size;
+    const Site *place = (const Site *)PyBytes_AsString(site);
+    Result result;
+    bool pops;
+    Py_BEGIN_ALLOW_THREADS
+    result = enter_context(place, &pops);
+    if (!result.code) {
+        result = copy.upload ? stage_up(&copy, &chunks, count) : stage_down(&copy, &chunks, count);
+        Result waited = DRIVER(cuStreamSynchronize, copy.stream);
+        if (!result.code) result = waited;
+    }
+    leave_context(pops);
+    Py_END_ALLOW_THREADS
+    if (result.code && refuse(result, Py_None, Py_None) == FAILED) return NULL;
+    Py_RETURN_NONE;
+}
