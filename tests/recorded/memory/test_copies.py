@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import cudrv
-from cudrv.memory.staging import SMALLEST_STAGED
+from cudrv.copies.pageable import SMALLEST_STAGED
 
 
 def grid(dtype="float32"):
