@@ -44,7 +44,8 @@ class DeviceArray(Span, Closable):
         self._allocation = allocation
         self._ptr = ptr
         self._nbytes = nbytes
-        self._element_bit = element.bit
+        # The launchers take a type's bit to vouch for that type's alignment as well.
+        self._element_bit = 0 if ptr & (element.size & -element.size) - 1 else element.bit
         self._use = None
         self._shape = shape
         self._element = element

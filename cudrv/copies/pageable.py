@@ -16,7 +16,6 @@ import numpy as np
 from cudrv.array import DeviceArray
 from cudrv.copies.workers import run_side_by_side, usable_cores
 from cudrv.driver.context_state import ContextState
-from cudrv.driver.handle import RelaxedCapture
 from cudrv.driver.hazards import hazards
 from cudrv.driver.library import raw
 from cudrv.driver.stream_state import Fence, Mark, StreamState
@@ -26,7 +25,7 @@ from cudrv.launch.extension import extension, site
 from cudrv.memory.pinned import allocate_host
 from cudrv.system import has_extension
 
-SMALLEST_STAGED = 3 << 20
+SMALLEST_STAGED = 8 << 20  # Below this, waking the threads costs more than they save.
 _CHUNK_BYTES = 1 << 20
 _MAX_LANES = 12
 
@@ -114,8 +113,7 @@ def _take_lanes(context: ContextState, copier: Copier, wanted: int, limit: int) 
 
 def _run_lane(copier: Copier, lane: _Lane, share: tuple[int, int, int, bool], _: object) -> None:
     try:
-        with RelaxedCapture():
-            copier.extension.copy_staged(copier.site, lane, *share)
+        copier.extension.copy_staged(copier.site, lane, *share)
     finally:
         copier.idle_lanes.append(lane)
 

@@ -35,7 +35,7 @@ _DRIVER_CALLS = (
     *("cuCtxGetCurrent", "cuCtxGetId", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"),
     *("cuLaunchKernelEx", "cuGraphLaunch", "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2"),
     *("cuPointerGetAttributes", "cuEventRecord", "cuEventSynchronize"),
-    *("cuStreamIsCapturing", "cuStreamSynchronize"),
+    *("cuStreamIsCapturing", "cuStreamSynchronize", "cuThreadExchangeStreamCaptureMode"),
 )
 _setup_lock = threading.Lock()
 

@@ -17,13 +17,14 @@ from cudrv.array import DeviceArray
 from cudrv.driver.handle import pop_context
 from cudrv.driver.hazards import hazards, recent_launches
 from cudrv.driver.library import raw
-from cudrv.driver.stream_state import StreamResource
+from cudrv.driver.stream_state import StreamState
 from cudrv.launch import checked
 from cudrv.launch.checked import BoundLaunch, Target
 from cudrv.launch.config import LaunchConfig
 from cudrv.launch.diagnosis import refusal
 from cudrv.launch.packing import Packed
 from cudrv.launch.rules import Rule
+from cudrv.memory.elements import ANY_ELEMENT, element_bit
 from cudrv.memory.ordering import restore
 
 Launch = Callable[..., None]
@@ -41,22 +42,20 @@ def bind(target, bound, reference, convert, new_buffers):
 
     def launch({parameters}):
         {prologue}
-        if stream is None:
-            state = default_stream
-        else:
-            state = stream._state if isinstance(stream, StreamResource) else None
+        try:
+            state = default_stream if stream is None else stream._state
+        except AttributeError:
+            state = None
         if (
             hazards
-            or len(args) != {count}
-            or state is None
+            or type(state) is not StreamState
             or state.context is not context
             or state.handle.value is None
             or module.value is None
             or type(config) is not LaunchConfig
             or (config._demand and config._demand not in prepared)
         ):
-            return reference(config, *args, stream=stream)
-        [{values}] = args
+            return {reference}
         {checks}
         try:
             buffers = idle.pop()
@@ -68,7 +67,7 @@ def bind(target, bound, reference, convert, new_buffers):
         except (struct.error, OverflowError):
             found = None  # Not handled here, where the reference's error would be chained to it.
         if found is None:
-            return reference(config, *args, stream=stream)
+            return {reference}
         pushed = (get_id(0, found) or found[0] != context_id) and context.enter()
         try:
             code = launch_kernel(native, function, pointers, NULL)
@@ -83,25 +82,29 @@ def bind(target, bound, reference, convert, new_buffers):
 
     return launch
 """
+_KERNEL_PROLOGUE = """
+        if more or {last} is MISSING:
+            given = [arg for arg in ({arguments} *more,) if arg is not MISSING]
+            return reference(config, *given, stream=stream)"""
+_BUILDER_PROLOGUE = """
+        args, stream = bound.values, bound.stream if stream is None else stream
+        if len(args) != {count}:
+            return reference(config, *args, stream=stream)
+        [{arguments}] = args"""
 _ARRAY = """
-        if type(v{i}) is DeviceArray:
-            held{i}, use{i}, element = v{i}._allocation, v{i}._use, v{i}._element_bit
-            v{i} = v{i}._ptr
-            if (
-                held{i} is None
-                or use{i} is None
-                or use{i}.{flag} is not state
-                or not element & {elements}
-                or v{i} % {alignment}
-            ):
-                return reference(config, *args, stream=stream)
+        if type(a{i}) is DeviceArray:
+            held{i}, use{i}, v{i} = a{i}._allocation, a{i}._use, a{i}._ptr
+            if held{i} is None or use{i} is None or use{i}.{flag} is not state or {misfits}:
+                return {reference}
         else:
             use{i} = None
-            if {is_other} and (v{i} := convert({i}, v{i})) is None:
-                return reference(config, *args, stream=stream)"""
+            v{i} = a{i} if {is_direct} else convert({i}, a{i})
+            if v{i} is None:
+                return {reference}"""
 _VALUE = """
-        if {is_other} and (v{i} := convert({i}, v{i})) is None:
-            return reference(config, *args, stream=stream)"""
+        v{i} = a{i} if {is_direct} else convert({i}, a{i})
+        if v{i} is None:
+            return {reference}"""
 _STAMP = """
             if use{i} is not None:
                 use{i}.{stamp} = state.mark
@@ -123,36 +126,51 @@ def _format(rule: Rule, prepacked: bool) -> tuple[str, str | None]:
     return f"{rule.size}s", None
 
 
+def _misfits(rule: Rule, i: int) -> str:
+    """The test of an array's type and alignment. The declared type's own bit settles both."""
+    if rule.elements == ANY_ELEMENT and rule.alignment == 1:
+        return "False"
+    declared = rule.elements & ~element_bit("uint8")
+    whole = f"(not a{i}._element_bit & {rule.elements} or v{i} % {rule.alignment})"
+    return f"a{i}._element_bit != {declared} and {whole}" if declared.bit_count() == 1 else whole
+
+
 @lru_cache(maxsize=256)
 def _compile(rules: tuple[Rule, ...], prepacked: bool) -> tuple[Callable[..., Launch], list[str]]:
-    formats, checks, stamps = [], "", ""
+    count, formats, checks, stamps = len(rules), [], "", ""
+    arguments = "".join(f"a{i}, " for i in range(count))
+    reference = f"reference(config, {arguments}stream=stream)"
     for i, rule in enumerate(rules):
         code, direct = _format(rule, prepacked)
         formats.append(code)
         fields = {
             "i": i,
-            "is_other": f"type(v{i}) is not {direct}" if direct else "True",
-            "elements": rule.elements,
-            "alignment": rule.alignment,
+            "reference": reference,
+            "is_direct": f"type(a{i}) is {direct}" if direct else "False",
+            "misfits": _misfits(rule, i),
             "flag": "writer" if rule.may_write else "reader",
             "stamp": "wrote" if rule.may_write else "read",
         }
         checks += (_ARRAY if rule.elements else _VALUE).format_map(fields)
         stamps += _STAMP.format_map(fields) if rule.elements else ""
+    parameters, prologue = "config, stream=None", _BUILDER_PROLOGUE
+    if not prepacked:
+        optional = arguments.replace(",", "=MISSING,")
+        parameters, prologue = f"config, {optional}*more, stream=None", _KERNEL_PROLOGUE
+    last = f"a{count - 1}" if count else "config"
     source = _SOURCE.format(
-        parameters="config, stream=None" if prepacked else "config, *args, stream=None",
-        prologue="args = bound.values; stream = bound.stream if stream is None else stream"
-        if prepacked
-        else "",
-        count=len(rules),
-        values="".join(f"v{i}, " for i in range(len(rules))),
+        parameters=parameters,
+        prologue=prologue.format(arguments=arguments, count=count, last=last),
+        values="".join(f"v{i}, " for i in range(count)),
+        reference=reference,
         checks=checks,
         stamps=stamps,
     )
-    used = (DeviceArray, LaunchConfig, Packed, StreamResource, pop_context, refusal, restore)
+    used = (DeviceArray, LaunchConfig, Packed, StreamState, pop_context, refusal, restore)
     names: dict[str, Any] = {each.__name__: each for each in used}
     names |= {"hazards": hazards, "recent_launches": recent_launches, "raw": raw, "struct": struct}
-    names |= {"NULL": ffi.NULL, "pack_into": struct.Struct(_layout(formats)).pack_into}
+    names |= {"NULL": ffi.NULL, "MISSING": object()}
+    names |= {"pack_into": struct.Struct(_layout(formats)).pack_into}
     exec(compile(source, "<cudrv launcher>", "exec"), names)
     return names["bind"], formats
 

@@ -2,6 +2,7 @@
 #include "launcher.h"
 
 #define MEMORY_TYPE_ATTRIBUTE 2
+#define CAPTURE_MODE_RELAXED 2
 #define TRY(name, ...)                                                                             \
     do {                                                                                           \
         Result attempt = DRIVER(name, __VA_ARGS__);                                                \
@@ -137,10 +138,14 @@ PyObject *copy_staged(PyObject *module, PyObject *args) {
     bool pops;
     Py_BEGIN_ALLOW_THREADS
     result = enter_context(place, &pops);
-    if (!result.code) {
+    int mode = CAPTURE_MODE_RELAXED; /* Or these waits would end another library's capture. */
+    if (!result.code && !(result = DRIVER(cuThreadExchangeStreamCaptureMode, &mode)).code) {
         result = copy.upload ? stage_up(&copy, &chunks, count) : stage_down(&copy, &chunks, count);
         Result waited = DRIVER(cuStreamSynchronize, copy.stream);
+        if (waited.code) setup.cuStreamSynchronize(copy.stream); /* The chunks are used again. */
         if (!result.code) result = waited;
+        if (setup.cuThreadExchangeStreamCaptureMode(&mode))
+            setup.cuThreadExchangeStreamCaptureMode(&mode);
     }
     leave_context(pops);
     Py_END_ALLOW_THREADS

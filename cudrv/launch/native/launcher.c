@@ -49,35 +49,20 @@ Outcome refuse(Result result, PyObject *subject, PyObject *config) {
         PyObject_CallFunction(setup.refuse, "iiOO", result.code, result.step, subject, config));
 }
 
-/* It repeats if the stream got a new mark meanwhile, which another thread may have stamped here. */
-static inline Outcome stamp(PyObject *use, PyMemberDef *slot, PyObject *state) {
-    while (!slot_is(use, slot, peek_slot(state, &setup.StreamState_mark))) {
-        PyObject *mark = PyMember_GetOne((const char *)state, &setup.StreamState_mark);
-        if (!mark) return FAILED;
-        int failed = PyMember_SetOne((char *)use, slot, mark);
+Outcome stamp_array(const ArrayUse *array, PyObject *state) {
+    PyMemberDef *slot = array->writes ? &setup.Use_wrote : &setup.Use_read;
+    /* It repeats if the stream got a new mark meanwhile, which another thread may have stamped. */
+    while (*array->mark != peek_slot(state, &setup.StreamState_mark)) {
+        PyObject *mark = take_slot(state, &setup.StreamState_mark);
+        int failed = PyMember_SetOne((char *)array->use, slot, mark);
         Py_DECREF(mark);
         if (failed) return FAILED;
     }
-    return DONE;
+    if (SLOT_IS(array->use, Use, reader, state)) return DONE;
+    return discard(PyObject_CallFunctionObjArgs(setup.restore, array->allocation, array->use, NULL));
 }
 
-Outcome stamp_arrays(Call *call, PyObject *state) {
-    for (size_t i = 0; i < call->array_count; i++) {
-        const ArrayUse *array = &call->arrays[i];
-        if (stamp(array->use, array->writes ? &setup.Use_wrote : &setup.Use_read, state) == FAILED)
-            return FAILED;
-    }
-    for (size_t i = 0; i < call->array_count; i++) {
-        const ArrayUse *array = &call->arrays[i];
-        if (!SLOT_IS(array->use, Use, reader, state) &&
-            discard(PyObject_CallFunctionObjArgs(setup.restore, array->allocation, array->use,
-                                                 NULL)) == FAILED)
-            return FAILED;
-    }
-    return DONE;
-}
-
-static Outcome run(Call *call, const Submission *work, const Stream *stream, PyObject *subject,
+static inline Outcome run(Call *call, const Submission *work, const Stream *stream, PyObject *subject,
                    PyObject *config, PyObject *label) {
     if (!is_usual(call, stream->state)) return NEEDS_PYTHON;
     Result result;

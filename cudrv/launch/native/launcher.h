@@ -20,7 +20,7 @@
 #define MAX_PARAMS 128
 #define MAX_ARRAYS MAX_PARAMS
 #define MAX_PARAM_BYTES 6144
-#define MAX_HELD (2 * MAX_ARRAYS + 16) /* Each array's allocation and use, and the rest. */
+#define MAX_HELD 8 /* More slots than any one call reads, its arrays' apart. */
 #define CONTEXT_IS_DESTROYED 709
 #define ATTRIBUTE_BYTES 72
 #define DLPACK_CODES 8
@@ -90,7 +90,8 @@ typedef struct {
     X(cuEventRecord, (uintptr_t, uintptr_t))                                                       \
     X(cuEventSynchronize, (uintptr_t))                                                             \
     X(cuStreamIsCapturing, (uintptr_t, int *))                                                     \
-    X(cuStreamSynchronize, (uintptr_t))
+    X(cuStreamSynchronize, (uintptr_t))                                                            \
+    X(cuThreadExchangeStreamCaptureMode, (int *))
 
 #define X(name, parameters) STEP_##name,
 typedef enum { DRIVER_CALLS(X) } Step;
@@ -124,7 +125,8 @@ PyObject *configure(PyObject *module, PyObject *known);
 typedef enum { FAILED = -1, NEEDS_PYTHON, DONE } Outcome;
 
 typedef struct {
-    PyObject *allocation, *use;
+    PyObject *allocation, *use; /* Both are held. */
+    PyObject *volatile *flag, *volatile *mark; /* The use's slots for a write, or for a read. */
     bool writes;
 } ArrayUse;
 
@@ -139,25 +141,31 @@ typedef struct {
     ArrayUse arrays[MAX_ARRAYS];
 } Call;
 
-/* The value of a slot that may change, valid until the call ends. An unset slot reads as None. */
-static inline PyObject *read_slot(Call *call, PyObject *object, PyMemberDef *slot) {
+#define SLOT_ADDRESS(object, slot) ((PyObject *volatile *)((char *)(object) + (slot)->offset))
+
+/* A new reference to a slot's value. An unset slot reads as None. */
+static inline PyObject *take_slot(PyObject *object, PyMemberDef *slot) {
 #ifdef Py_GIL_DISABLED
     PyObject *value = PyMember_GetOne((const char *)object, slot);
-    if (!value) {
-        PyErr_Clear();
-        return Py_None;
-    }
+    if (value) return value;
+    PyErr_Clear();
+    return Py_NewRef(Py_None);
 #else
-    PyObject *value = *(PyObject **)((char *)object + slot->offset);
-    if (!value) return Py_None;
+    PyObject *value = *SLOT_ADDRESS(object, slot);
+    if (!value) value = Py_None;
     Py_INCREF(value);
+    return value;
 #endif
-    return call->held[call->held_count++] = value;
+}
+
+/* The value of a slot that may change, valid until the call ends. */
+static inline PyObject *read_slot(Call *call, PyObject *object, PyMemberDef *slot) {
+    return call->held[call->held_count++] = take_slot(object, slot);
 }
 
 /* A slot's value, only to compare: it may be freed at any moment. */
 static inline const void *peek_slot(PyObject *object, PyMemberDef *slot) {
-    return *(PyObject *volatile *)((char *)object + slot->offset);
+    return *SLOT_ADDRESS(object, slot);
 }
 
 static inline bool slot_is(PyObject *object, PyMemberDef *slot, const void *expected) {
@@ -177,23 +185,30 @@ static inline void begin_call(Call *call) {
 
 static inline void end_call(Call *call) {
     for (size_t i = 0, count = call->held_count; i < count; i++) Py_DECREF(call->held[i]);
+    for (ArrayUse *array = call->arrays, *end = array + call->array_count; array < end; array++) {
+        Py_DECREF(array->use);
+        Py_DECREF(array->allocation);
+    }
 }
 
 static inline Outcome add_span(Call *call, PyObject *span, bool writes) {
     if (call->array_count == MAX_ARRAYS) return NEEDS_PYTHON;
-    PyObject *allocation = READ(span, Span, _allocation), *use = READ(span, Span, _use);
+    PyObject *allocation = take_slot(span, &setup.Span__allocation);
+    PyObject *use = take_slot(span, &setup.Span__use);
+    ArrayUse *array = &call->arrays[call->array_count++];
+    array->allocation = allocation;
+    array->use = use;
     if (allocation == Py_None || use == Py_None) return NEEDS_PYTHON;
-    call->arrays[call->array_count++] = (ArrayUse){allocation, use, writes};
+    array->flag = SLOT_ADDRESS(use, writes ? &setup.Use_writer : &setup.Use_reader);
+    array->mark = SLOT_ADDRESS(use, writes ? &setup.Use_wrote : &setup.Use_read);
+    array->writes = writes;
     return DONE;
 }
 
 /* Whether the work needs no waiting, and nothing in the process calls for the Python path. */
 static inline bool is_usual(const Call *call, PyObject *state) {
-    for (size_t i = 0; i < call->array_count; i++) {
-        const ArrayUse *array = &call->arrays[i];
-        if (!slot_is(array->use, array->writes ? &setup.Use_writer : &setup.Use_reader, state))
-            return false;
-    }
+    for (size_t i = 0, count = call->array_count; i < count; i++)
+        if (*call->arrays[i].flag != state) return false;
     return !PySet_Size(setup.hazards);
 }
 
@@ -219,7 +234,18 @@ static inline Result enter_context(const Site *site, bool *pops) {
 }
 
 Outcome refuse(Result result, PyObject *subject, PyObject *config);
-Outcome stamp_arrays(Call *call, PyObject *state);
+Outcome stamp_array(const ArrayUse *array, PyObject *state);
+
+/* Usually an array has the stream's mark from its last launch, and has kept its flag. */
+static inline Outcome stamp_arrays(const Call *call, PyObject *state) {
+    for (size_t i = 0, count = call->array_count; i < count; i++) {
+        const ArrayUse *array = &call->arrays[i];
+        bool stands = *array->mark == peek_slot(state, &setup.StreamState_mark);
+        if (!(stands && *array->flag == state) && stamp_array(array, state) == FAILED) return FAILED;
+    }
+    return DONE;
+}
+
 PyObject *copy_small(PyObject *module, PyObject *args);
 PyObject *copy_staged(PyObject *module, PyObject *args);
 Outcome pack_argument(Call *call, PyObject *target, Py_ssize_t index, const Rule *rule,
