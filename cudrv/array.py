@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NoReturn, SupportsIndex
+from typing import Any, NoReturn, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from cudrv.driver import constants as c
-from cudrv.driver.resource import Closable, integer
+from cudrv.driver.resource import Closable, blank, integer
 from cudrv.driver.stream_state import DEFAULT_STREAM, existing_stream
 from cudrv.interop import dlpack
 from cudrv.memory.allocation import Allocation, Span
@@ -20,27 +20,28 @@ from cudrv.memory.ordering import Access, wait_on_host, wait_on_stream
 from cudrv.memory.work import Operands, Work
 
 
-class DeviceArray(Span, Closable):
+class DeviceArray(Closable, Span):
     """A C-contiguous array in device memory, with no arithmetic. A `Stream` makes and copies them.
 
     Slices and views share the memory, which is freed once they are all gone and the GPU has
     finished with it.
     """
 
+    _made_by = "stream.alloc(shape, dtype) or stream.clone_htod(host)"
     __slots__ = ("__weakref__", "_element", "_lent", "_shape")
     _send_instead = (
         "Send stream.clone_dtoh(array), or on one machine the ipc_handle() of an array from "
         "Context.alloc_shareable."
     )
 
-    def __init__(
+    def _adopt(
         self,
         allocation: Allocation,
         ptr: int,
         nbytes: int,
         shape: tuple[int, ...],
         element: Element,
-    ) -> None:
+    ) -> Self:
         self._allocation = allocation
         self._ptr = ptr
         self._nbytes = nbytes
@@ -49,6 +50,7 @@ class DeviceArray(Span, Closable):
         self._use = None
         self._shape = shape
         self._element = element
+        return self
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -210,7 +212,7 @@ class DeviceArray(Span, Closable):
 
     def _view(self, shape: tuple[int, ...], element: Element, offset: int = 0) -> DeviceArray:
         nbytes = math.prod(shape) * element.size
-        view = DeviceArray(self._live(), self._ptr + offset, nbytes, shape, element)
+        view = blank(DeviceArray)._adopt(self._live(), self._ptr + offset, nbytes, shape, element)
         if nbytes == self._nbytes:
             view._use = self._use
         return view
@@ -232,7 +234,7 @@ class DeviceArray(Span, Closable):
 
 def whole_array(allocation: Allocation, shape: tuple[int, ...], element: Element) -> DeviceArray:
     """The array over all of a new allocation."""
-    array = DeviceArray(allocation, allocation.ptr, allocation.nbytes, shape, element)
+    array = blank(DeviceArray)._adopt(allocation, allocation.ptr, allocation.nbytes, shape, element)
     if allocation.uses:
         array._use = allocation.uses[0]
     return array

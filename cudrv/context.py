@@ -6,7 +6,7 @@ import contextlib
 import math
 import uuid
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from numpy.typing import DTypeLike
 
@@ -17,7 +17,7 @@ from cudrv.driver import constants as c
 from cudrv.driver.calls import cu, device_attribute, fetch, start_driver
 from cudrv.driver.context_state import ContextState, existing_context, new_context, primary_context
 from cudrv.driver.host_functions import raise_failure
-from cudrv.driver.resource import Resource, expect, integer, member
+from cudrv.driver.resource import Resource, blank, expect, integer, member
 from cudrv.driver.stream_state import default_stream, existing_stream, new_stream
 from cudrv.enums import ContextFlags, DeviceAttribute, FuncCache, Limit
 from cudrv.errors import Error
@@ -50,21 +50,21 @@ class Context(Resource[ContextState]):
     def __init__(self, ordinal: int = 0) -> None:
         self._adopt(primary_context(ordinal))
 
-    def _adopt(self, state: ContextState) -> Context:
+    def _adopt(self, state: ContextState) -> Self:
         self._state = state
         self._place = state.place
-        self._default_stream: Stream | None = Stream(default_stream(state))
+        self._default_stream: Stream | None = blank(Stream)._adopt(default_stream(state))
         return self
 
     @classmethod
     def new_non_primary(cls, ordinal: int = 0) -> Context:
         """A new context on the device. It shares no memory or modules with other libraries."""
-        return cls.__new__(cls)._adopt(new_context(ordinal))
+        return blank(cls)._adopt(new_context(ordinal))
 
     @classmethod
     def from_handle(cls, handle: int) -> Context:
         """Another library's `CUcontext`. Unless it is a primary one, its owner must outlive it."""
-        return cls.__new__(cls)._adopt(existing_context(integer(handle, "handle", 1, 2**64 - 1)))
+        return blank(cls)._adopt(existing_context(integer(handle, "handle", 1, 2**64 - 1)))
 
     @property
     def ordinal(self) -> int:
@@ -109,7 +109,7 @@ class Context(Resource[ContextState]):
     @property
     def per_thread_stream(self) -> Stream:
         """The stream that is a different one on each thread that uses it."""
-        return Stream(existing_stream(self._live(), c.CU_STREAM_PER_THREAD))
+        return blank(Stream)._adopt(existing_stream(self._live(), c.CU_STREAM_PER_THREAD))
 
     @property
     def event_tracking(self) -> bool:
@@ -192,7 +192,7 @@ class Context(Resource[ContextState]):
         priority = integer(priority, "priority", -(2**31))
         if priority:
             integer(priority, "This device's stream priority", *state.priority_range())
-        return Stream(new_stream(state, priority))
+        return blank(Stream)._adopt(new_stream(state, priority))
 
     def wrap_stream(self, foreign: AnyStream | int) -> Stream:
         """Another library's stream, or a bare `CUstream`, as a `Stream` that keeps it alive.
@@ -202,8 +202,8 @@ class Context(Resource[ContextState]):
         state = self._live()
         if isinstance(foreign, int):
             handle = integer(foreign, "A stream's handle", 0, 2**64 - 1)
-            return Stream(existing_stream(state, handle, lasting=True))
-        return Stream(resolve_stream(state, foreign, lasting=True))
+            return blank(Stream)._adopt(existing_stream(state, handle, lasting=True))
+        return blank(Stream)._adopt(resolve_stream(state, foreign, lasting=True))
 
     def new_event(self, timing: bool = False, *, interprocess: bool = False) -> Event:
         """A new event. `timing` allows `elapsed_ms`, and `interprocess` allows `ipc_handle`."""
@@ -234,7 +234,7 @@ class Context(Resource[ContextState]):
         nbytes = math.prod(handle._shape) * element.size
         allocation = open_memory(self._live(), handle, nbytes)
         ptr = allocation.ptr + handle._offset
-        return DeviceArray(allocation, ptr, nbytes, handle._shape, element)
+        return blank(DeviceArray)._adopt(allocation, ptr, nbytes, handle._shape, element)
 
     def open_ipc_event(self, handle: IpcHandle) -> Event:
         """Another process's event."""

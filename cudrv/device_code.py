@@ -70,7 +70,7 @@ class DeviceCode:
 
     def _read_path(self, path: Path) -> None:
         name = printable(str(path))
-        if path.suffix.lower() == ".cu":
+        if cuda_source_path(path):
             raise InvalidCodeError(
                 f"{name} is CUDA C++ source, not device code; "
                 "compile it first with cudrv.compile(pathlib.Path(...), arch) or with nvcc"
@@ -182,6 +182,12 @@ def path_of(source: object) -> Path | None:
         is_text = not source or "\n" in source or "\r" in source
         return None if is_text else Path(source)
     return Path(os.fsdecode(source)) if isinstance(source, os.PathLike) else None
+
+
+def cuda_source_path(source: object) -> Path | None:
+    """The path that a `Source` names, if that is CUDA C++, which has to be compiled."""
+    path = path_of(source)
+    return path if path is not None and path.suffix.lower() == ".cu" else None
 
 
 def _restore(

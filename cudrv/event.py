@@ -11,7 +11,7 @@ from cudrv.driver.context_state import ContextState
 from cudrv.driver.handle import RelaxedCapture, run_pending
 from cudrv.driver.hazards import recordings
 from cudrv.driver.library import raw
-from cudrv.driver.resource import Resource, expect
+from cudrv.driver.resource import Resource, blank, expect
 from cudrv.driver.stream_state import StreamState, default_stream
 from cudrv.driver.waiting import is_ready, wait_for_event
 from cudrv.interop.streams import AnyStream, chosen_stream
@@ -76,6 +76,7 @@ class EventState:
 class Event(Resource[EventState]):
     """A point in a stream's work. `Context.new_event` and `Stream.record_event` make them."""
 
+    _made_by = "ctx.new_event() or stream.record_event()"
     __slots__ = ()
     _send_instead = "Send the ipc_handle() of an event from Context.new_event(interprocess=True)."
 
@@ -139,7 +140,9 @@ def new_event(context: ContextState, timing: bool, interprocess: bool = False) -
     flags = c.CU_EVENT_DEFAULT if timing else c.CU_EVENT_DISABLE_TIMING
     flags |= c.CU_EVENT_INTERPROCESS if interprocess else 0
     with context.current():
-        return Event(EventState(context, fetch("CUevent *", cu.cuEventCreate, flags), flags, False))
+        return blank(Event)._adopt(
+            EventState(context, fetch("CUevent *", cu.cuEventCreate, flags), flags, False)
+        )
 
 
 def open_event(context: ContextState, handle: IpcHandle) -> Event:
@@ -147,4 +150,4 @@ def open_event(context: ContextState, handle: IpcHandle) -> Event:
     native = native_handle(handle, "CUipcEventHandle")
     with context.current():
         value = fetch("CUevent *", cu.cuIpcOpenEventHandle, native)
-        return Event(EventState(context, value, c.CU_EVENT_DISABLE_TIMING, True))
+        return blank(Event)._adopt(EventState(context, value, c.CU_EVENT_DISABLE_TIMING, True))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Never, NoReturn, Self
 
 from cudrv.code.occupancy import Occupancy
 from cudrv.code.params import Param
-from cudrv.driver.resource import ProcessBound, integer, member
+from cudrv.driver.resource import ProcessBound, blank, integer, member
 from cudrv.enums import FuncCache, FunctionAttribute, OccupancyFlags
 from cudrv.interop.streams import AnyStream, resolve_stream
 from cudrv.launch import occupancy
@@ -31,17 +31,19 @@ class Function(ProcessBound):
     set, and so never depend on earlier calls.
     """
 
+    _made_by = "module.load_function(name)"
     _send_instead = "Send module.code and the kernel's name, and load it in the other process."
 
-    def __init__(
+    def _adopt(
         self, kernel: Kernel, symbol: str, params: tuple[Param, ...], plan: LoadPlan
-    ) -> None:
+    ) -> Self:
         self._kernel = kernel
         self._symbol = symbol
         self._plan = plan
         self._target = Target(kernel, Packer(kernel.context, kernel.label, params))
         # Shadows the method, so that a launch passes through no Python frame.
         self._launch = self.__dict__["launch"] = kernel_launcher(self._target)
+        return self
 
     @property
     def handle(self) -> int:
@@ -203,7 +205,14 @@ class Function(ProcessBound):
 
     def launch_builder(self, stream: AnyStream | None = None) -> LaunchBuilder:
         """A builder that takes the arguments once, for many launches, by default on `stream`."""
-        return LaunchBuilder(self._target, stream)
+        return blank(LaunchBuilder)._adopt(self._target, stream)
+
+    def __call__(self, *args: Never, **kwargs: Never) -> NoReturn:
+        """Point those who are used to calling a kernel to `launch`."""
+        raise TypeError(
+            "A Function is launched, not called: "
+            "function.launch(cudrv.LaunchConfig(grid_dim, block_dim), *args)."
+        )
 
     def __repr__(self) -> str:
         return f"<Function {self._target.packer.signature()}>"

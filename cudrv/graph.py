@@ -17,7 +17,7 @@ from cudrv.driver.failures import driver_error
 from cudrv.driver.handle import Handle, run_pending
 from cudrv.driver.hazards import hazards, recordings, this_thread
 from cudrv.driver.library import raw
-from cudrv.driver.resource import Closable, ProcessBound
+from cudrv.driver.resource import Closable, ProcessBound, blank
 from cudrv.driver.stream_state import StreamState
 from cudrv.errors import Error
 from cudrv.interop.streams import AnyStream
@@ -39,12 +39,14 @@ class GraphKernel(ProcessBound):
     as it was captured, whatever arrays they are given.
     """
 
+    _made_by = "graph.kernels"
     __slots__ = ("_index", "_template")
     _send_instead = _SEND_INSTEAD
 
-    def __init__(self, template: Template, index: int) -> None:
+    def _adopt(self, template: Template, index: int) -> Self:
         self._template = template
         self._index = index
+        return self
 
     @property
     def config(self) -> LaunchConfig:
@@ -100,13 +102,15 @@ class Graph(Closable):
     A launch is ordered against the other uses of its arrays, as a kernel's is.
     """
 
+    _made_by = "with stream.capture() as graph"
     _send_instead = _SEND_INSTEAD
 
-    def __init__(self, context: ContextState) -> None:
+    def _adopt(self, context: ContextState) -> Self:
         self._template = Template()
         self._kernels: tuple[GraphKernel, ...] = ()
         # Shadows the method, so that a launch passes through no Python frame.
         self._launch = self.__dict__["launch"] = graph_launcher(self._template.replay, context)
+        return self
 
     @property
     def handle(self) -> int:
@@ -146,7 +150,9 @@ class Graph(Closable):
         template = self._template
         if template.replay.unavailable == BEING_CAPTURED:  # Otherwise the block closed it.
             template.fill(recording, graph)
-            self._kernels = tuple(GraphKernel(template, i) for i in range(len(template.nodes)))
+            self._kernels = tuple(
+                blank(GraphKernel)._adopt(template, i) for i in range(len(template.nodes))
+            )
 
 
 @contextlib.contextmanager
@@ -154,7 +160,7 @@ def capture(stream: StreamState) -> Iterator[Graph]:
     """Capture `stream` for the length of a `with` block."""
     if this_thread.recording is not None:
         raise ValueError("This thread is capturing already. End that capture, or fork() from it.")
-    recording, graph = Recording(stream), Graph(stream.context)
+    recording, graph = Recording(stream), blank(Graph)._adopt(stream.context)
     try:
         try:
             _begin_capture(recording)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from numpy.typing import DTypeLike
 
@@ -12,9 +10,9 @@ from cudrv.array import DeviceArray, whole_array
 from cudrv.code.image import Image
 from cudrv.code.params import resolve_params
 from cudrv.code.text import shorten
-from cudrv.device_code import DeviceCode, Source
+from cudrv.device_code import DeviceCode, Source, cuda_source_path
 from cudrv.driver.context_state import ContextState
-from cudrv.driver.resource import Closable
+from cudrv.driver.resource import Closable, blank
 from cudrv.errors import SymbolNotFoundError
 from cudrv.function import Function
 from cudrv.launch.kernel import Kernel
@@ -34,11 +32,13 @@ class Module(Closable):
     kernels or globals is first asked for.
     """
 
+    _made_by = "ctx.load_module(code)"
     _send_instead = "Send module.code, a DeviceCode, and load that in the other process."
 
-    def __init__(self, context: ContextState, code: DeviceCode, options: Options) -> None:
+    def _adopt(self, context: ContextState, code: DeviceCode, options: Options) -> Self:
         self._code = code
         self._units: Units | None = Units(context, code, options)
+        return self
 
     @property
     def code(self) -> DeviceCode:
@@ -84,7 +84,7 @@ class Module(Closable):
             signature,
             self._code._signatures.get(symbol),
         )
-        return Function(kernel, symbol, params, unit.plan)
+        return blank(Function)._adopt(kernel, symbol, params, unit.plan)
 
     def get_global(self, name: str, dtype: DTypeLike = "uint8") -> DeviceArray:
         """A `__device__` or `__constant__` variable, as a flat array that keeps the module loaded.
@@ -156,15 +156,10 @@ def _dropped(unit: Unit, symbol: str, what: str) -> SymbolNotFoundError:
 def load_module(context: ContextState, code: Source, **options: Unpack[OptionArgs]) -> Module:
     """Read or compile `code`, and load it."""
     parsed = Options.parse(**options) if options else NO_OPTIONS
-    if path := _cuda_source(code):
+    if path := cuda_source_path(code):
         from cudrv.building import compile_for_load  # The toolchain is slow to import.
 
-        return Module(context, *compile_for_load(path, context.arch, parsed))
-    return Module(context, code if isinstance(code, DeviceCode) else DeviceCode(code), parsed)
-
-
-def _cuda_source(code: Source) -> Path | None:
-    if isinstance(code, os.PathLike) or (isinstance(code, str) and "\n" not in code):
-        path = os.fsdecode(code)
-        return Path(path) if path.lower().endswith(".cu") else None
-    return None
+        return blank(Module)._adopt(context, *compile_for_load(path, context.arch, parsed))
+    return blank(Module)._adopt(
+        context, code if isinstance(code, DeviceCode) else DeviceCode(code), parsed
+    )

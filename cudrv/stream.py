@@ -16,7 +16,7 @@ from cudrv.driver import constants as c
 from cudrv.driver import host_functions
 from cudrv.driver.calls import cu, fetch
 from cudrv.driver.handle import pending, pop_context, run_pending
-from cudrv.driver.resource import expect
+from cudrv.driver.resource import blank, expect
 from cudrv.driver.stream_state import DEFAULT_STREAM, StreamResource, StreamState, new_stream
 from cudrv.driver.waiting import is_ready
 from cudrv.event import Event, new_event
@@ -41,6 +41,7 @@ class Stream(StreamResource):
     returns, unless `blocking=False`, which needs pinned memory and lets the copy overlap.
     """
 
+    _made_by = "ctx.new_stream() or ctx.wrap_stream(foreign)"
     __slots__ = ()
 
     def alloc(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
@@ -155,7 +156,7 @@ class Stream(StreamResource):
         state = self._live()
         with state.context.current():
             priority = fetch("int *", lambda out: cu.cuStreamGetPriority(state.value, out))
-        branch = Stream(new_stream(state.context, priority))
+        branch = blank(Stream)._adopt(new_stream(state.context, priority))
         branch.join(self)
         return branch
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cudrv._ffi import ffi
 from cudrv.code.declarations import split_function
-from cudrv.code.names import demangle
+from cudrv.code.demangling import demangle
 from cudrv.code.text import shorten
 from cudrv.driver import constants as c
 from cudrv.driver.calls import cu, fetch

@@ -1,4 +1,7 @@
-"""Compile a C++ template at run time. Its kernels know their C types, and check arguments."""
+"""Compile a C++ template at run time. Its kernels know their C types, and check arguments.
+
+Needs: gpu
+"""
 
 import numpy as np
 

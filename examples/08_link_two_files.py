@@ -1,4 +1,7 @@
-"""Link a kernel with a device function from another file, then again with LTO to inline it."""
+"""Link a kernel with a device function from another file, then again with LTO to inline it.
+
+Needs: gpu
+"""
 
 from pathlib import Path
 

@@ -321,3 +321,28 @@ def test_strict_mypy_passes_a_users_script_and_refuses_its_misuses():
     command = [sys.executable, "-m", "mypy", *flags, "tests/typed_usage.py"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "maker"),
+    [
+        ("Stream", "new_stream"),
+        ("Event", "new_event"),
+        ("Module", "load_module"),
+        ("Function", "load_function"),
+        ("DeviceArray", "alloc"),
+        ("LaunchBuilder", "launch_builder"),
+        ("Graph", "capture"),
+        ("GraphKernel", "kernels"),
+        ("PinnedRegion", "pin"),
+    ],
+)
+def test_a_child_made_directly_names_its_maker(name, maker):
+    with pytest.raises(TypeError, match=f"not made directly. Use .*{maker}"):
+        getattr(cudrv, name)(0)
+
+
+def test_calling_a_function_points_to_launch(ctx):
+    axpy = ctx.load_module(ROOT / "examples" / "kernels" / "axpy.ptx").load_function("axpy")
+    with pytest.raises(TypeError, match=r"function\.launch\("):
+        axpy(1, 2)

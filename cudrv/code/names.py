@@ -12,8 +12,6 @@ from cudrv.code.demangling import demangle
 from cudrv.code.text import first_few, shorten
 from cudrv.errors import SymbolNotFoundError
 
-__all__ = ["demangle", "find_symbol"]
-
 _MAX_LISTED = 8
 _MAX_COMPARED = 2000
 _INVISIBLE = re.compile(r"\(anonymous namespace\)::|\[abi:\w*+\]")

@@ -10,6 +10,7 @@ from cudrv.code.declarations import split_function
 from cudrv.code.demangling import demangle
 from cudrv.code.text import counted, shorten
 
+_TRITON_ADVICE = ". Triton appends scratch pointers to its kernels: add a void* for each"
 _Declared = Sequence[tuple[CType, str | None]]
 
 
@@ -90,13 +91,18 @@ def _with_recorded_types(params: Sequence[Param], recorded: str) -> tuple[Param,
     return _with_c_types(params, declared)
 
 
+def may_be_triton_scratch(left_over: Sequence[Param]) -> bool:
+    """Whether the parameters that a caller left out look like those that Triton appends."""
+    return 0 < len(left_over) <= 2 and all(p.size == 8 and p._c is None for p in left_over)
+
+
 def _disagreement(declared: _Declared, params: Sequence[Param]) -> str | None:
     if len(declared) != len(params):
         real = ", ".join(p._ptx or f"{p.size} bytes" for p in params)
         return (
             f"it has {counted(len(declared), 'parameter')}, "
             f"but the kernel takes {len(params)} ({shorten(real) or 'none'})"
-        )
+        ) + (_TRITON_ADVICE if may_be_triton_scratch(params[len(declared) :]) else "")
     for position, ((ctype, _), param) in enumerate(zip(declared, params, strict=True), 1):
         if ctype.size not in (None, param.size):
             problem = f"is {ctype.size} bytes, but the kernel's is {param.size}"

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import operator
 from enum import Enum
-from typing import Any, ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Never, NoReturn, Protocol, Self, TypeVar
 
 from cudrv.driver.handle import Handle
+
+blank = object.__new__
 
 
 class ProcessBound:
     """An object that means nothing in another process, and says what to send there instead."""
 
     __slots__ = ()
+    _made_by: ClassVar[str]
     _send_instead: ClassVar[str] = "Make a new one in the other process."
+
+    def __init__(self, *args: Never, **kwargs: Never) -> None:
+        # Its parent makes it, as `blank(cls)._adopt(...)`.
+        raise TypeError(f"A cudrv.{type(self).__name__} is not made directly. Use {self._made_by}.")
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -54,8 +61,9 @@ class Resource(Closable, Generic[State]):
 
     __slots__ = ("__weakref__", "_state")
 
-    def __init__(self, state: State) -> None:
+    def _adopt(self, state: State) -> Self:
         self._state: State | None = state
+        return self
 
     def close(self) -> None:
         """Let go of the resource. It is released once nothing else needs it.

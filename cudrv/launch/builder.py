@@ -19,14 +19,16 @@ class LaunchBuilder(ProcessBound):
     a closed array, reads a foreign array's address again, and chooses and orders the stream afresh.
     """
 
+    _made_by = "function.launch_builder()"
     _send_instead = "Send module.code and the arguments' data, and build it in the other process."
 
-    def __init__(self, target: Target, stream: AnyStream | None) -> None:
+    def _adopt(self, target: Target, stream: AnyStream | None) -> Self:
         if stream is not None:
             resolve_stream(target.context, stream)
         self._bound = BoundLaunch(target, stream)
         # Shadows the method, so that a launch passes through no Python frame.
         self._launch = self.__dict__["launch"] = builder_launcher(self._bound)
+        return self
 
     def arg(self, value: object) -> Self:
         """Add the next argument, and return the builder."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cudrv.array import DeviceArray
-from cudrv.code.params import Param
+from cudrv.code.params import Param, may_be_triton_scratch
 from cudrv.code.text import shorten
 from cudrv.driver.context_state import ContextState
 from cudrv.driver.stream_state import StreamState
@@ -84,7 +84,7 @@ class Packer:
         if missing:
             message += f" The first one missing is {self._position(count)}."
         message += f"\n  {self.signature()}"
-        if 0 < len(missing) <= 2 and all(p.size == 8 and p._c is None for p in missing):
+        if may_be_triton_scratch(missing):
             message += (
                 "\nTriton appends scratch pointers to its kernels. If this is one, pass None for "
                 "each, or a buffer where the kernel's metadata gives a scratch size."

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from cudrv.building import compile
 from cudrv.context import Context
-from cudrv.device_code import DeviceCode, Source
+from cudrv.device_code import DeviceCode, Source, cuda_source_path
 from cudrv.errors import CompileError, LaunchError
 from cudrv.function import Function
 from cudrv.interop.streams import AnyStream
@@ -33,6 +31,7 @@ def sweep(
     kernel: str,
     config: int | Callable[[int], LaunchConfig],
     *args: object,
+    signature: str | None = None,
     options: Iterable[OptionArgs] = ({},),
     block_sizes: Iterable[int] = (256,),
     reset: Callable[[], object] | None = None,
@@ -45,6 +44,7 @@ def sweep(
 
     `config` is a number of elements, one for each thread, or a function from a block size to a
     `LaunchConfig`. All variants are assembled by one ptxas, so only the options differ.
+    `signature` is that of `load_function`; for defines or include folders, pass `compile`'s result.
 
     Each variant is first launched once, after `reset()`, which should clear the outputs. `verify()`
     then returns False or raises `AssertionError` if they are wrong. A variant that is wrong, does
@@ -68,7 +68,7 @@ def sweep(
         except CompileError as error:
             rows += [SweepRow(variant, size, skipped=str(error)) for size in sizes]
             continue
-        function = ctx.load_module(built).load_function(kernel)
+        function = ctx.load_module(built).load_function(kernel, signature)
         for size in sizes:
             launch = partial(function.launch, configs[size], *args, stream=timer.stream)
             row = _figures(SweepRow(variant, size), function, built.log)
@@ -94,9 +94,8 @@ def sweep(
 
 
 def _read(code: Source, ctx: Context) -> DeviceCode:
-    if isinstance(code, str | os.PathLike) and os.fspath(code).lower().endswith(".cu"):
-        return compile(Path(code), ctx.arch)
-    return DeviceCode(code)
+    path = cuda_source_path(code)
+    return compile(path, ctx.arch) if path else DeviceCode(code)
 
 
 def _figures(row: SweepRow, function: Function, log: str) -> SweepRow:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cudrv.measure.timing import Timing
+from cudrv.toolchain.options import OptionArgs
 
 _HEADINGS = ("options", "block", "regs", "spill st/ld", "occupancy", "us", "spread", "vs first")
 
@@ -14,7 +14,7 @@ _HEADINGS = ("options", "block", "regs", "spill st/ld", "occupancy", "us", "spre
 class SweepRow:
     """One set of options at one block size. What could not be found is None."""
 
-    options: Mapping[str, object]
+    options: OptionArgs
     block_size: int
     num_regs: int | None = None
     spill_stores: int | None = None
@@ -49,11 +49,12 @@ class SweepResult:
         ]
         if any(cells[-1].startswith("~") for cells in table):
             lines.append("~ within the noise")
-        lines += [
-            f"Skipped {_label(row)} with {row.block_size} threads: {row.skipped}"
-            for row in self.rows
-            if row.skipped
-        ]
+        skipped: dict[str, list[str]] = {}
+        for row in self.rows:
+            if row.skipped:
+                where = f"{_label(row)} with {row.block_size} threads"
+                skipped.setdefault(row.skipped, []).append(where)
+        lines += [f"Skipped {'; '.join(rows)}: {reason}" for reason, rows in skipped.items()]
         return "\n".join(lines)
 
 

@@ -15,7 +15,7 @@ from cudrv.driver.calls import cu, fetch
 from cudrv.driver.context_state import ContextState
 from cudrv.driver.handle import RelaxedCapture, run_pending
 from cudrv.driver.library import raw
-from cudrv.driver.resource import Resource
+from cudrv.driver.resource import Resource, blank
 from cudrv.errors import DriverError, OutOfMemoryError
 from cudrv.memory.elements import HostArray, Shape, array_at, checked_shape, element_of
 
@@ -127,6 +127,7 @@ _registrations: weakref.WeakValueDictionary[int, _Registration] = weakref.WeakVa
 class PinnedRegion(Resource[_Registration]):
     """Keeps an existing NumPy array pinned, until it is closed or dropped. See `Context.pin`."""
 
+    _made_by = "ctx.pin(array)"
     __slots__ = ()
 
     def _describe(self, state: _Registration) -> str:
@@ -144,7 +145,7 @@ def pin(context: ContextState, array: HostArray) -> PinnedRegion:
         )
     if not array.nbytes:
         raise ValueError("An empty array has no memory to pin.")
-    return PinnedRegion(_Registration(context, array))
+    return blank(PinnedRegion)._adopt(_Registration(context, array))
 
 
 def is_partly_pinned(array: HostArray) -> bool:
