@@ -38,8 +38,8 @@ class CleanBuildExt(build_ext):
     def build_extension(self, ext: Extension) -> None:
         """Remove the library of an earlier build from the staging folder, then build."""
         Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
-        if self.compiler.compiler_type == "unix":  # A user's CFLAGS replace Python's own -O2.
-            ext.extra_compile_args = ["-O2"]
+        if self.compiler.compiler_type == "unix":  # A user's CFLAGS replace Python's own flags.
+            ext.extra_compile_args = ["-O2", "-fno-plt"]
         super().build_extension(ext)
 
 

@@ -62,7 +62,7 @@ def main():
     tr, tx, ty = (torch.zeros(N, device="cuda") for _ in range(3))
     torch.cuda.set_stream(torch.cuda.ExternalStream(s.handle))
     names = {
-        **{"f": f, "in_python": in_python, "s": s, "r": r, "x": x, "y": y},
+        **{"ctx": ctx, "f": f, "in_python": in_python, "s": s, "r": r, "x": x, "y": y},
         **{"tr": tr, "tx": tx, "ty": ty},
         "config": cudrv.LaunchConfig(1, N),
         "builder": f.launch_builder(s).args(r, 2.0, x, y, N),
@@ -83,7 +83,8 @@ def main():
 
     waiting = {
         C_LOOP: c_loop("launch_and_wait", *bare),
-        "cudrv": python_loop(f"{launch}; s.synchronize()", names),
+        "cudrv, on the stream": python_loop(f"{launch}; s.synchronize()", names),
+        "cudrv, on the whole context": python_loop(f"{launch}; ctx.synchronize()", names),
     }
     print_ratios("Launch and synchronise", take_turns(waiting, 200, ROUNDS, s.synchronize), C_LOOP)
 

@@ -96,8 +96,14 @@ def measure_pipeline(ctx, n=64 * MIB, chunks=16):
 
         return run
 
+    def both_ways(_):
+        streams[0].memcpy_htod(source, data, blocking=False)
+        streams[2].memcpy_dtoh(other, result, blocking=False)
+
+    other = ctx.default_stream.alloc(n, "float32")
     streams = [ctx.new_stream() for _ in range(3)]
     loops = {"one stream": pipeline(*streams[:1] * 3), "three streams": pipeline(*streams)}
+    loops["the floor: two unrelated copies at once"] = both_ways
     times = take_turns(loops, 1, 11, ctx.synchronize, time_settling=True)
     result[:] = 0
     loops["three streams"](1)

@@ -13,7 +13,7 @@ from cudrv.driver import constants as c
 from cudrv.driver.resource import Closable, blank, integer
 from cudrv.driver.stream_state import DEFAULT_STREAM, existing_stream
 from cudrv.interop import dlpack
-from cudrv.memory.allocation import Allocation, Span
+from cudrv.memory.allocation import Allocation, Span, native_span
 from cudrv.memory.elements import Element, HostArray, Shape, array_at, element_of
 from cudrv.memory.ipc import IpcHandle, handle_bytes
 from cudrv.memory.ordering import Access, wait_on_host, wait_on_stream
@@ -47,6 +47,7 @@ class DeviceArray(Closable, Span):
         self._nbytes = nbytes
         # The launchers take a type's bit to vouch for that type's alignment as well.
         self._element_bit = 0 if ptr & (element.size & -element.size) - 1 else element.bit
+        self._native = native_span(ptr, self._element_bit)
         self._use = None
         self._shape = shape
         self._element = element

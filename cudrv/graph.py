@@ -17,7 +17,7 @@ from cudrv.driver.failures import driver_error
 from cudrv.driver.handle import Handle, run_pending
 from cudrv.driver.hazards import hazards, recordings, this_thread
 from cudrv.driver.library import raw
-from cudrv.driver.resource import Closable, ProcessBound, blank
+from cudrv.driver.resource import Closable, ProcessBound, blank, blank_launchable
 from cudrv.driver.stream_state import StreamState
 from cudrv.errors import Error
 from cudrv.interop.streams import AnyStream
@@ -108,8 +108,8 @@ class Graph(Closable):
     def _adopt(self, context: ContextState) -> Self:
         self._template = Template()
         self._kernels: tuple[GraphKernel, ...] = ()
-        # Shadows the method, so that a launch passes through no Python frame.
-        self._launch = self.__dict__["launch"] = graph_launcher(self._template.replay, context)
+        self._launch = graph_launcher(self._template.replay, context)
+        setattr(self, "launch", self._launch)  # noqa: B010 - see blank_launchable
         return self
 
     @property
@@ -160,7 +160,7 @@ def capture(stream: StreamState) -> Iterator[Graph]:
     """Capture `stream` for the length of a `with` block."""
     if this_thread.recording is not None:
         raise ValueError("This thread is capturing already. End that capture, or fork() from it.")
-    recording, graph = Recording(stream), blank(Graph)._adopt(stream.context)
+    recording, graph = Recording(stream), blank_launchable(Graph)._adopt(stream.context)
     try:
         try:
             _begin_capture(recording)

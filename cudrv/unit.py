@@ -48,6 +48,9 @@ class Unit:
             except DriverError as error:
                 raise _explained(plan, error, _text(errors)) from None
             self.handle = context.own_handle(value, raw.cuModuleUnload, plan.data)
+        is_plain = plan.image is not None and not plan.image.compressed
+        if not plan.image or b"printf" in (plan.data if is_plain else plan.image.data):
+            context.has_printf = True
         self.log = "\n".join(filter(None, (plan.log, _text(info), _text(errors))))
 
     def kernel(self, symbol: str) -> Kernel | None:

@@ -65,6 +65,7 @@ class ContextState:
         "copier",
         "handle",
         "has_many_streams",
+        "has_printf",
         "id",
         "is_primary",
         "lock",
@@ -84,6 +85,7 @@ class ContextState:
         self.is_primary = is_primary
         self.tracking = True
         self.has_many_streams = False
+        self.has_printf = False
         self.lock = threading.RLock()
         self.streams: weakref.WeakValueDictionary[int, StreamState] = weakref.WeakValueDictionary()
         self.spare_events: list[int] = []

@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from enum import Enum
 from typing import Any, ClassVar, Generic, Never, NoReturn, Protocol, Self, TypeVar
 
 from cudrv.driver.handle import Handle
 
+Made = TypeVar("Made")
 blank = object.__new__
+
+
+@functools.cache
+def _with_launch_slot(kind: type) -> type:
+    members = {"__slots__": ("launch",), "__module__": kind.__module__, "__doc__": kind.__doc__}
+    return type(kind.__name__, (kind,), members)
+
+
+def blank_launchable(kind: type[Made]) -> Made:
+    """As `blank`, with a slot that takes the place of the `launch` method.
+
+    A launcher put there is called with no Python frame, and found faster than in a `__dict__`.
+    """
+    base: type = kind
+    made: Made = blank(_with_launch_slot(base))
+    return made
 
 
 class ProcessBound:

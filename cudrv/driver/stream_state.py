@@ -70,7 +70,17 @@ class StreamState:
     it gets a mark of its own that is closed at once.
     """
 
-    __slots__ = ("__weakref__", "context", "eager", "handle", "mark", "recording", "spare", "value")
+    __slots__ = (
+        "__weakref__",
+        "context",
+        "eager",
+        "handle",
+        "mark",
+        "native",
+        "recording",
+        "spare",
+        "value",
+    )
 
     def __init__(
         self,
@@ -83,6 +93,7 @@ class StreamState:
     ) -> None:
         self.context = context
         self.value = value
+        self.native = value.to_bytes(8, "little")  # For the C launcher.
         self.eager = eager
         self.mark = Mark()
         self.recording: Recording | None = None
@@ -165,14 +176,13 @@ class StreamState:
     def synchronize(self) -> None:
         """Wait until all the work queued so far has finished."""
         mark, self.mark = self.mark, Mark()
-        if not on_main_thread() or spin("cuStreamQuery", self.value):
-            # Unlike a query, this also flushes the kernels' printf.
-            if code := raw.cuStreamSynchronize(self.value):
-                raise driver_error(code, "cuStreamSynchronize")
-        else:
+        if on_main_thread() and not spin("cuStreamQuery", self.value):
             # Other threads may keep the stream busy for ever, so wait for a fixed point in it.
             fence = self.new_fence()
             wait_for_event(fence.event)
+        elif self.context.has_printf or not on_main_thread():
+            # A query does not flush printf, and this adds a quarter to a short wait.
+            cu.cuStreamSynchronize(self.value)
         mark.done = True
 
 

@@ -26,8 +26,8 @@ class LaunchBuilder(ProcessBound):
         if stream is not None:
             resolve_stream(target.context, stream)
         self._bound = BoundLaunch(target, stream)
-        # Shadows the method, so that a launch passes through no Python frame.
-        self._launch = self.__dict__["launch"] = builder_launcher(self._bound)
+        self._launch = builder_launcher(self._bound)
+        setattr(self, "launch", self._launch)  # noqa: B010 - see blank_launchable
         return self
 
     def arg(self, value: object) -> Self:

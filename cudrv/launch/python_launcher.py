@@ -42,6 +42,7 @@ def bind(target, bound, reference, convert, new_buffers):
 
     def launch({parameters}):
         {prologue}
+        {conversions}
         try:
             state = default_stream if stream is None else stream._state
         except AttributeError:
@@ -91,22 +92,25 @@ _BUILDER_PROLOGUE = """
         if len(args) != {count}:
             return reference(config, *args, stream=stream)
         [{arguments}] = args"""
-_ARRAY = """
-        if type(a{i}) is DeviceArray:
-            held{i}, use{i}, v{i} = a{i}._allocation, a{i}._use, a{i}._ptr
-            if held{i} is None or use{i} is None or use{i}.{flag} is not state or {misfits}:
-                return {reference}
-        else:
-            use{i} = None
-            v{i} = a{i} if {is_direct} else convert({i}, a{i})
-            if v{i} is None:
-                return {reference}"""
+# A conversion may run the user's code, so they all come before anything is checked.
 _VALUE = """
         v{i} = a{i} if {is_direct} else convert({i}, a{i})
         if v{i} is None:
             return {reference}"""
+_POINTER = """
+        if type(a{i}) is DeviceArray:
+            v{i}, is_array{i} = a{i}._ptr, True
+        else:
+            v{i}, is_array{i} = a{i} if {is_direct} else convert({i}, a{i}), False
+            if v{i} is None:
+                return {reference}"""
+_ARRAY = """
+        if is_array{i}:
+            held{i}, use{i} = a{i}._allocation, a{i}._use
+            if held{i} is None or use{i} is None or use{i}.{flag} is not state or {misfits}:
+                return {reference}"""
 _STAMP = """
-            if use{i} is not None:
+            if is_array{i}:
                 use{i}.{stamp} = state.mark
                 if use{i}.reader is not state:
                     restore(held{i}, use{i})"""
@@ -137,7 +141,7 @@ def _misfits(rule: Rule, i: int) -> str:
 
 @lru_cache(maxsize=256)
 def _compile(rules: tuple[Rule, ...], prepacked: bool) -> tuple[Callable[..., Launch], list[str]]:
-    count, formats, checks, stamps = len(rules), [], "", ""
+    count, formats, conversions, checks, stamps = len(rules), [], "", "", ""
     arguments = "".join(f"a{i}, " for i in range(count))
     reference = f"reference(config, {arguments}stream=stream)"
     for i, rule in enumerate(rules):
@@ -151,8 +155,10 @@ def _compile(rules: tuple[Rule, ...], prepacked: bool) -> tuple[Callable[..., La
             "flag": "writer" if rule.may_write else "reader",
             "stamp": "wrote" if rule.may_write else "read",
         }
-        checks += (_ARRAY if rule.elements else _VALUE).format_map(fields)
-        stamps += _STAMP.format_map(fields) if rule.elements else ""
+        conversions += (_POINTER if rule.elements else _VALUE).format_map(fields)
+        if rule.elements:
+            checks += _ARRAY.format_map(fields)
+            stamps += _STAMP.format_map(fields)
     parameters, prologue = "config, stream=None", _BUILDER_PROLOGUE
     if not prepacked:
         optional = arguments.replace(",", "=MISSING,")
@@ -163,6 +169,7 @@ def _compile(rules: tuple[Rule, ...], prepacked: bool) -> tuple[Callable[..., La
         prologue=prologue.format(arguments=arguments, count=count, last=last),
         values="".join(f"v{i}, " for i in range(count)),
         reference=reference,
+        conversions=conversions,
         checks=checks,
         stamps=stamps,
     )

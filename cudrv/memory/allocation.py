@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -115,14 +116,19 @@ def _free_when_unused(uses: list[Use], free: Callable[[int], object] | None, ptr
     return free(ptr) if free else None
 
 
+native_span = struct.Struct("=QI").pack
+"""A span's address and element bit, as the C launcher reads them."""
+
+
 class Span:
     """Part of an allocation, with its latest use. `_allocation` is `None` once it is closed."""
 
-    __slots__ = ("_allocation", "_element_bit", "_nbytes", "_ptr", "_use")
+    __slots__ = ("_allocation", "_element_bit", "_native", "_nbytes", "_ptr", "_use")
 
     def __init__(self, allocation: Allocation, ptr: int, nbytes: int, element_bit: int = 0) -> None:
         self._allocation: Allocation | None = allocation
         self._ptr = ptr
         self._nbytes = nbytes
         self._element_bit = element_bit
+        self._native = native_span(ptr, element_bit)
         self._use: Use | None = None

@@ -88,6 +88,7 @@ def test_what_a_closed_context_made_keeps_working(driver):
 
 @pytest.mark.parametrize("wait", ["stream", "event", "context"])
 def test_every_wait_makes_a_call_that_flushes_printf(driver, ctx, wait):
+    ctx.load_module(cudrv.compile('__global__ void k() { printf("hello"); }', ctx.arch))
     stream = ctx.new_stream()
     waiter = {"stream": stream, "event": stream.record_event(), "context": ctx}[wait]
     driver.clear()

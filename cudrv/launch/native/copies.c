@@ -33,8 +33,8 @@ static Result queue_if_pageable(const Copy *copy, uintptr_t event, bool *queued)
 static Outcome run_small(Call *call, Copy *copy, PyObject *state, PyObject *span, PyObject *mark,
                          uintptr_t event) {
     if (add_span(call, span, copy->upload) != DONE || !is_usual(call, state)) return NEEDS_PYTHON;
-    copy->device = PyLong_AsUnsignedLongLongMask(FIXED(span, Span, _ptr));
-    copy->stream = PyLong_AsUnsignedLongLongMask(FIXED(state, StreamState, value));
+    copy->device = NATIVE_SPAN(span)->address;
+    copy->stream = NATIVE_STREAM(state);
     Result result;
     bool pops, queued = false;
     Py_BEGIN_ALLOW_THREADS

@@ -1,6 +1,8 @@
 /* The module: launching a kernel, a builder's kernel or a graph. */
 #include "launcher.h"
 
+#include "arguments.h"
+
 typedef struct {
     PyObject *state; /* NULL for another library's stream, which no array of ours is using. */
     uintptr_t handle;
@@ -19,21 +21,25 @@ static inline bool take_state(PyObject *state, PyObject *context, Stream *out) {
     if (state == Py_None || FIXED(state, StreamState, context) != context ||
         SLOT_IS(FIXED(state, StreamState, handle), Handle, value, Py_None))
         return false;
-    *out = (Stream){state, PyLong_AsUnsignedLongLongMask(FIXED(state, StreamState, value))};
+    *out = (Stream){state, NATIVE_STREAM(state)};
     return true;
 }
 
 static inline bool take_stream(Call *call, PyObject *stream, PyObject *context, Stream *out) {
-    return PyType_IsSubtype(Py_TYPE(stream), (PyTypeObject *)setup.StreamResource) &&
-           take_state(READ(stream, Resource, _state), context, out);
+    static PyTypeObject *volatile stream_type; /* Stream is defined above this layer. */
+    if (Py_TYPE(stream) != stream_type) {
+        if (!PyType_IsSubtype(Py_TYPE(stream), (PyTypeObject *)setup.StreamResource)) return false;
+        if (!stream_type) stream_type = (PyTypeObject *)Py_NewRef((PyObject *)Py_TYPE(stream));
+    }
+    return take_state(READ(stream, Resource, _state), context, out);
 }
 
 /* Adds a tuple of the spans that are written, and a tuple of those that are read. */
 static inline Outcome add_spans(Call *call, PyObject *written_and_read) {
     for (int reads = 0; reads < 2; reads++) {
-        PyObject *spans = PyTuple_GetItem(written_and_read, reads);
+        PyObject *spans = ITEMS(written_and_read)[reads];
         for (Py_ssize_t i = Py_SIZE(spans); i-- > 0;)
-            if (add_span(call, PyTuple_GetItem(spans, i), !reads) != DONE) return NEEDS_PYTHON;
+            if (add_span(call, ITEMS(spans)[i], !reads) != DONE) return NEEDS_PYTHON;
     }
     return DONE;
 }
@@ -85,7 +91,7 @@ static inline Outcome run(Call *call, const Submission *work, const Stream *stre
 static inline Outcome take_config(PyObject *target, PyObject *config, DriverConfig *out) {
     PyObject *demand = IS_A(config, LaunchConfig) ? FIXED(config, LaunchConfig, _demand) : NULL;
     if (!demand) return NEEDS_PYTHON;
-    memcpy(out->shape, PyBytes_AsString(FIXED(config, LaunchConfig, _shape)), sizeof out->shape);
+    memcpy(out->shape, BYTES(FIXED(config, LaunchConfig, _shape)), sizeof out->shape);
     out->attributes = NULL;
     out->attribute_count = 0;
     if (demand == Py_None) return DONE;
@@ -93,7 +99,7 @@ static inline Outcome take_config(PyObject *target, PyObject *config, DriverConf
     if (prepared <= 0) return prepared < 0 ? FAILED : NEEDS_PYTHON;
     PyObject *attributes = FIXED(config, LaunchConfig, _attributes);
     out->attribute_count = (unsigned int)(Py_SIZE(attributes) / ATTRIBUTE_BYTES);
-    if (out->attribute_count) out->attributes = PyBytes_AsString(attributes);
+    if (out->attribute_count) out->attributes = BYTES(attributes);
     return DONE;
 }
 
@@ -109,7 +115,7 @@ static inline bool choose_stream(Call *call, PyObject *target, PyObject *context
 /* Launches with `values`, or else with the builder's `packed`: (written, read, bytes). */
 static Outcome launch_kernel(Call *call, PyObject *target, PyObject *config, PyObject *given,
                              PyObject *const *values, Py_ssize_t count, PyObject *packed) {
-    const Table *table = (const Table *)PyBytes_AsString(FIXED(target, Target, table));
+    const Table *table = (const Table *)BYTES(FIXED(target, Target, table));
     call->site = &table->site;
     if (packed) count = table->site.count;
     if (count != table->site.count || count > MAX_PARAMS ||
@@ -126,7 +132,7 @@ static Outcome launch_kernel(Call *call, PyObject *target, PyObject *config, PyO
     uint64_t storage[MAX_PARAM_BYTES / 8];
     void *params[MAX_PARAMS];
     if (packed) {
-        char *next = PyBytes_AsString(PyTuple_GetItem(packed, 2));
+        char *next = BYTES(ITEMS(packed)[2]);
         for (Py_ssize_t i = 0; i < count; next += table->rules[i++].size) params[i] = next;
         if (add_spans(call, packed) != DONE) return NEEDS_PYTHON;
     } else {
@@ -153,11 +159,8 @@ static Outcome launch_bound(Call *call, PyObject *bound, PyObject *config, PyObj
     PyObject *target = FIXED(bound, BoundLaunch, target), *packed = READ(bound, BoundLaunch, packed);
     if (given == Py_None) given = FIXED(bound, BoundLaunch, stream);
     if (packed != Py_None) return launch_kernel(call, target, config, given, NULL, 0, packed);
-    PyObject *tuple = READ(bound, BoundLaunch, values), *values[MAX_PARAMS];
-    Py_ssize_t count = Py_SIZE(tuple);
-    if (count > MAX_PARAMS) return NEEDS_PYTHON;
-    for (Py_ssize_t i = 0; i < count; i++) values[i] = PyTuple_GetItem(tuple, i);
-    return launch_kernel(call, target, config, given, values, count, NULL);
+    PyObject *values = READ(bound, BoundLaunch, values);
+    return launch_kernel(call, target, config, given, ITEMS(values), Py_SIZE(values), NULL);
 }
 
 static Outcome launch_graph(Call *call, PyObject *replay, PyObject *given) {
@@ -169,7 +172,7 @@ static Outcome launch_graph(Call *call, PyObject *replay, PyObject *given) {
         !(given == Py_None ? take_state(READ(replay, Replay, stream), context, &stream)
                            : take_stream(call, given, context, &stream)))
         return NEEDS_PYTHON;
-    call->site = (const Site *)PyBytes_AsString(FIXED(replay, Replay, table));
+    call->site = (const Site *)BYTES(FIXED(replay, Replay, table));
     Submission work = {PyLong_AsUnsignedLongLongMask(value), NULL, NULL};
     return run(call, &work, &stream, replay, Py_None, FIXED(replay, Replay, label));
 }
@@ -203,8 +206,8 @@ static PyObject *finish(Call *call, Outcome outcome, PyObject *reference, PyObje
 static PyObject *stream_argument(PyObject *const *args, Py_ssize_t count, PyObject *names,
                                  Py_ssize_t required) {
     if (!names) return count == required ? Py_None : count == required + 1 ? args[required] : NULL;
-    bool only_stream = count == required && PyTuple_Size(names) == 1 &&
-                       PyTuple_GetItem(names, 0) == setup.stream_keyword;
+    bool only_stream = count == required && setup.configured && Py_SIZE(names) == 1 &&
+                       ITEMS(names)[0] == setup.stream_keyword;
     return only_stream ? args[count] : NULL;
 }
 

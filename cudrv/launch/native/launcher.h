@@ -41,6 +41,12 @@ typedef struct {
     bool is_primary, keeps_current;
 } Site;
 
+/* Mirrors the format in allocation.py. */
+typedef struct {
+    uint64_t address;
+    uint32_t element;
+} NativeSpan;
+
 enum { KIND_OTHER, KIND_INTEGER, KIND_FLOAT32, KIND_FLOAT64 };
 
 typedef struct {
@@ -66,10 +72,10 @@ typedef struct {
     X(Replay, stream) X(Replay, table)                                                             \
     X(LaunchConfig, _attributes) X(LaunchConfig, _demand) X(LaunchConfig, _shape)                  \
     X(TensorMap, _array) X(TensorMap, _bytes)                                                      \
-    X(Span, _allocation) X(Span, _element_bit) X(Span, _ptr) X(Span, _use)                         \
+    X(Span, _allocation) X(Span, _native) X(Span, _use)                                            \
     X(Use, read) X(Use, reader) X(Use, stream) X(Use, writer) X(Use, wrote)                        \
     X(Handle, value) X(Resource, _state)                                                           \
-    X(StreamState, context) X(StreamState, handle) X(StreamState, mark) X(StreamState, value)
+    X(StreamState, context) X(StreamState, handle) X(StreamState, mark) X(StreamState, native)
 
 #define OBJECTS(X)                                                                                 \
     X(Target) X(BoundLaunch) X(Replay) X(LaunchConfig) X(TensorMap) X(DeviceArray)                 \
@@ -113,6 +119,7 @@ typedef struct {
 #define X(type, name) PyMemberDef type##_##name;
     SLOTS(X)
 #undef X
+    Py_ssize_t bytes_offset, tuple_offset; /* Where their contents start. */
     uint32_t dlpack_bits[DLPACK_CODES][DLPACK_WIDTHS];
 #define X(name, parameters) int(*name) parameters;
     DRIVER_CALLS(X)
@@ -175,6 +182,11 @@ static inline bool slot_is(PyObject *object, PyMemberDef *slot, const void *expe
 #define READ(object, type, name) read_slot(call, object, &setup.type##_##name)
 /* The value of a slot that is set once, valid for as long as its object. */
 #define FIXED(object, type, name) (*(PyObject **)((char *)(object) + setup.type##_##name.offset))
+/* A launch is short enough for each call into Python's library to show, so these make none. */
+#define BYTES(bytes) ((char *)(bytes) + setup.bytes_offset)
+#define ITEMS(tuple) ((PyObject *const *)((char *)(tuple) + setup.tuple_offset))
+#define NATIVE_SPAN(span) ((const NativeSpan *)BYTES(FIXED(span, Span, _native)))
+#define NATIVE_STREAM(state) (*(const uint64_t *)BYTES(FIXED(state, StreamState, native)))
 #define SLOT_IS(object, type, name, expected) slot_is(object, &setup.type##_##name, expected)
 #define IS_A(object, type) ((PyObject *)Py_TYPE(object) == setup.type)
 
@@ -248,8 +260,6 @@ static inline Outcome stamp_arrays(const Call *call, PyObject *state) {
 
 PyObject *copy_small(PyObject *module, PyObject *args);
 PyObject *copy_staged(PyObject *module, PyObject *args);
-Outcome pack_argument(Call *call, PyObject *target, Py_ssize_t index, const Rule *rule,
-                      PyObject *value, char *out);
 
 #if defined(__GNUC__)
 #pragma GCC visibility pop

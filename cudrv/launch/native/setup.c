@@ -45,6 +45,24 @@ static bool find_dlpack_bits(PyObject *known) {
     return fits;
 }
 
+/* The limited API hides these layouts, so they are measured, and checked, on real objects. */
+static bool find_offsets(void) {
+    PyObject *bytes = PyBytes_FromString("cudrv"), *tuple = PyTuple_Pack(2, Py_None, Py_True);
+    PyObject *size = PyObject_GetAttrString((PyObject *)&PyTuple_Type, "__basicsize__");
+    if (bytes && tuple && size) {
+        setup.bytes_offset = PyBytes_AsString(bytes) - (char *)bytes;
+        setup.tuple_offset = PyLong_AsSsize_t(size);
+        if (setup.bytes_offset < 0 || setup.bytes_offset > 128 || setup.bytes_offset % 8 ||
+            ITEMS(tuple)[0] != Py_None || ITEMS(tuple)[1] != Py_True)
+            PyErr_SetString(PyExc_ImportError, "cudrv's C launcher does not know this Python's "
+                                               "objects. Reinstall with CC=false to do without it.");
+    }
+    Py_XDECREF(bytes);
+    Py_XDECREF(tuple);
+    Py_XDECREF(size);
+    return !PyErr_Occurred();
+}
+
 PyObject *configure(PyObject *module, PyObject *known) {
     (void)module;
     if (setup.configured) Py_RETURN_NONE;
@@ -58,7 +76,7 @@ PyObject *configure(PyObject *module, PyObject *known) {
 #define X(name, parameters) if (!find_function(known, #name, &setup.name)) return NULL;
     DRIVER_CALLS(X)
 #undef X
-    if (!find_dlpack_bits(known)) return NULL;
+    if (!find_dlpack_bits(known) || !find_offsets()) return NULL;
     setup.configured = true;
     Py_RETURN_NONE;
 }

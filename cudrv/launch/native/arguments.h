@@ -1,4 +1,5 @@
-/* Packing one argument. Only what is surely right is packed here. */
+/* Packing one argument. Only what is surely right is packed here.
+ * This is part of launcher.c, so that the compiler can inline it. */
 #include "launcher.h"
 
 #include <float.h>
@@ -50,10 +51,8 @@ static Outcome pack_int(const Rule *rule, PyObject *value, char *out) {
 }
 
 static Outcome pack_bytes(const Rule *rule, PyObject *bytes, char *out) {
-    char *data;
-    Py_ssize_t size;
-    if (PyBytes_AsStringAndSize(bytes, &data, &size) < 0) return FAILED;
-    return size == (Py_ssize_t)rule->size ? put(out, data, rule->size) : NEEDS_PYTHON;
+    return Py_SIZE(bytes) == (Py_ssize_t)rule->size ? put(out, BYTES(bytes), rule->size)
+                                                    : NEEDS_PYTHON;
 }
 
 static Outcome pack_address(const Rule *rule, uint32_t element, uint64_t address, char *out) {
@@ -63,9 +62,7 @@ static Outcome pack_address(const Rule *rule, uint32_t element, uint64_t address
 
 static Outcome pack_own_array(Call *call, const Rule *rule, PyObject *array, char *out) {
     if (add_span(call, array, rule->writes) != DONE) return NEEDS_PYTHON;
-    uint32_t element = (uint32_t)PyLong_AsUnsignedLongLongMask(FIXED(array, Span, _element_bit));
-    uint64_t address = PyLong_AsUnsignedLongLongMask(FIXED(array, Span, _ptr));
-    return pack_address(rule, element, address, out);
+    return pack_address(rule, NATIVE_SPAN(array)->element, NATIVE_SPAN(array)->address, out);
 }
 
 static Outcome pack_tensor_map(Call *call, const Rule *rule, PyObject *map, char *out) {
@@ -135,8 +132,8 @@ static Outcome pack_in_python(PyObject *target, Py_ssize_t index, const Rule *ru
     return outcome;
 }
 
-Outcome pack_argument(Call *call, PyObject *target, Py_ssize_t index, const Rule *rule,
-                      PyObject *value, char *out) {
+static inline Outcome pack_argument(Call *call, PyObject *target, Py_ssize_t index,
+                                    const Rule *rule, PyObject *value, char *out) {
     static const uint64_t null = 0;
     Outcome outcome;
     if (IS_A(value, DeviceArray)) return pack_own_array(call, rule, value, out);
