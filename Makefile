@@ -32,9 +32,10 @@ soak: launcher
 	$(BIN)/python -m pytest --require-gpu -m soak --numprocesses=14 -rP tests/gpu/stress
 
 # The GPU tests under compute-sanitizer's memory checker, which comes with the CUDA toolkit.
+# They run serially: the sanitizer takes seconds to attach to each process, one after another.
 test-gpu-sanitized: launcher
 	compute-sanitizer --error-exitcode=1 --report-api-errors=no --target-processes=all \
-		$(PYTEST) --require-gpu --compute-sanitizer tests/gpu
+		$(SERIAL_PYTEST) --require-gpu --compute-sanitizer tests/gpu
 
 # The C launcher under the address and undefined-behaviour sanitizers. It needs GCC, and builds in
 # a copy of the checkout, since such a library loads only with the sanitizer's own.

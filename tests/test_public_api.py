@@ -32,7 +32,8 @@ PROMISED = {
             fill='zero')
         time_call(ctx, call, *, stream=None, samples=None, flush_l2=False)
         sweep(ctx, code, kernel, config, *args, signature=None, options=({},),
-            block_sizes=(256,), reset=None, verify=None, stream=None, flush_l2=False, quiet=False)""",
+            block_sizes=(256,), reset=None, verify=None, stream=None, flush_l2=False,
+            quiet=False)""",
     "Context": """
         ordinal name uuid compute_capability arch total_mem default_stream per_thread_stream
         event_tracking handle close() new_non_primary(ordinal=0) from_handle(handle)

@@ -17,5 +17,7 @@ def suits_compute_sanitizer(item):
         return False
     if item.path.parent.name == "stress":
         return bool(_STRESS_KEPT.match(item.name))
+    if getattr(item, "callspec", None) and item.callspec.params.get("early"):
+        return False  # The sanitizer runs one kernel at a time, so a dependent cannot start early.
     source = inspect.getsource(item.function)
     return item.path.name not in _FILES_LEFT_OUT and not _WORDS_LEFT_OUT.search(source)
