@@ -90,7 +90,7 @@ class Event(Resource[EventState]):
         state = self._live()
         state.refuse_if_captured()
         with state.context.current(), RelaxedCapture():
-            wait_for_event(state.value)
+            wait_for_event(state.value, flush=state.context.has_printf)
         run_pending()
 
     def is_complete(self) -> bool:

@@ -14,13 +14,12 @@ from cudrv.driver.waiting import on_main_thread, wait_for_event
 
 def live_streams(context: ContextState) -> list[StreamState]:
     """The context's streams that cudrv keeps track of."""
-    streams = (reference() for reference in context.streams.valuerefs())
-    return [stream for stream in streams if stream is not None]
+    return [stream for reference in context.streams.valuerefs() if (stream := reference())]
 
 
 def has_capture(context: ContextState) -> bool:
     """Whether cudrv is capturing one of the context's streams."""
-    return any(recording.origin.context is context for recording in list(recordings))
+    return bool(recordings) and any(each.origin.context is context for each in list(recordings))
 
 
 def _wait_on_helper_thread(context: ContextState) -> None:
@@ -63,7 +62,7 @@ def wait_for_context(context: ContextState) -> None:
             if fence is not None:
                 cu.cuCtxRecordEvent(context.place.handle, fence.event)
         if fence is not None:
-            wait_for_event(fence.event)
+            wait_for_event(fence.event, flush=context.has_printf)
         elif on_main_thread():
             _wait_on_helper_thread(context)
         else:

@@ -37,6 +37,7 @@ def _library() -> Any:
         raise DriverUnavailableError(f"No CUDA driver was found: {reason}. {advice}") from None
 
 
+@functools.cache
 def has_export(name: str) -> bool:
     """Whether this driver has the export `name`."""
     try:

@@ -179,9 +179,8 @@ class StreamState:
         if on_main_thread() and not spin("cuStreamQuery", self.value):
             # Other threads may keep the stream busy for ever, so wait for a fixed point in it.
             fence = self.new_fence()
-            wait_for_event(fence.event)
+            wait_for_event(fence.event, flush=self.context.has_printf)
         elif self.context.has_printf or not on_main_thread():
-            # A query does not flush printf, and this adds a quarter to a short wait.
             cu.cuStreamSynchronize(self.value)
         mark.done = True
 

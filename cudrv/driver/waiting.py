@@ -1,7 +1,8 @@
 """Waiting for the GPU in a way that Ctrl-C can interrupt.
 
 Python handles signals only on the main thread and between bytecodes, so that thread polls. Other
-threads block in the driver.
+threads block in the driver. A poll does not flush the kernels' printf, and a real wait after it
+adds a quarter to a short one, so that is done only in a context with code that prints.
 """
 
 from __future__ import annotations
@@ -47,11 +48,13 @@ def spin(export: str, handle: int) -> bool:
     return False
 
 
-def wait_for_event(event: int) -> None:
-    """Wait until the work before an event has finished."""
-    if on_main_thread() and not spin("cuEventQuery", event):
+def wait_for_event(event: int, *, flush: bool = False) -> None:
+    """Wait until the work before an event has finished. `flush` writes out the kernels' printf."""
+    polls = on_main_thread()
+    if polls and not spin("cuEventQuery", event):
         start = time.monotonic() - _SPIN_SECONDS
         while not is_ready("cuEventQuery", event):
             # A nap of a hundredth of the time so far makes the wait at most that much longer.
             time.sleep(min((time.monotonic() - start) / 100, _LONGEST_NAP_SECONDS))
-    cu.cuEventSynchronize(event)  # Unlike a query, this also flushes the kernels' printf.
+    if flush or not polls:
+        cu.cuEventSynchronize(event)

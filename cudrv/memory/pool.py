@@ -240,7 +240,8 @@ def is_unsettled(context: ContextState) -> bool:
 
 def settle(context: ContextState) -> None:
     """Wait for all the context's work, and then release what was waiting for that."""
-    run_pending(patience=1)  # A finished hold may be all that keeps an exported array alive.
+    if pending:
+        run_pending(patience=1)  # A finished hold may be all that keeps an exported array alive.
     dropped_earlier = [orphan for orphan in list(orphans) if orphan.context is context]
     wait_for_context(context)
     for orphan in dropped_earlier:
@@ -249,7 +250,8 @@ def settle(context: ContextState) -> None:
         except ValueError:  # Another thread has it.
             continue
         release(orphan.job)
-    run_pending()
+    if pending:
+        run_pending()
 
 
 def trim(context: ContextState) -> None:
