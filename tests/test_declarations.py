@@ -11,6 +11,7 @@ import pytest
 from cudrv import enums
 from cudrv.driver import constants
 from cudrv.driver.versions import FIRST_VERSION
+from cudrv.loading import constants as loading_constants
 from tests.support.cache import ROOT
 from tests.support.declared import (
     declaration_mistakes,
@@ -77,9 +78,18 @@ def test_enum_values(cls):
         assert sorted(cls) == list(range(min(cls), max(cls) + 1)), "a member is missing"
 
 
-def test_constants():
-    values = {name: value for name, value in vars(constants).items() if name.startswith("CU")}
+@pytest.mark.parametrize("module", [constants, loading_constants], ids=["driver", "loading"])
+def test_constants(module):
+    values = {name: value for name, value in vars(module).items() if name.startswith("CU")}
     assert values
+    assert value_mistakes(values) == []
+
+
+def test_the_c_launchers_constants():
+    header = (ROOT / "cudrv" / "launch" / "native" / "launcher.h").read_text()
+    values = dict(re.findall(r"#define (CU\w+|ATTRIBUTE_BYTES) (\d+)", header))
+    values["sizeof(CUlaunchAttribute)"] = values.pop("ATTRIBUTE_BYTES")
+    assert len(values) > 1
     assert value_mistakes(values) == []
 
 

@@ -22,6 +22,7 @@ from cudrv.driver.stream_state import Fence, Mark, StreamState
 from cudrv.enums import DeviceAttribute
 from cudrv.errors import OutOfMemoryError
 from cudrv.launch.extension import extension, site
+from cudrv.memory.ordering import stamp
 from cudrv.memory.pinned import allocate_host
 from cudrv.system import has_extension
 
@@ -71,9 +72,11 @@ def small_copy(stream: StreamState, host: object, device: object, upload: bool) 
         type(host) is np.ndarray
         and type(device) is DeviceArray
         and 0 < host.nbytes == device._nbytes < SMALLEST_STAGED
-        and host.dtype == device._element.dtype
+        and (dtype := device._element.dtype) is not None  # To NumPy, None equals float64.
+        and host.dtype == dtype
         and (allocation := device._allocation) is not None
         and allocation.kind == "pool"
+        and (use := device._use) is not None
         and not hazards
     ):
         return False
@@ -81,16 +84,17 @@ def small_copy(stream: StreamState, host: object, device: object, upload: bool) 
     copier = context.copier or _copier(context)
     if not copier.takes_small:
         return False
-    mark, event = None, 0
+    mark, event, stood_in = None, 0, False
     if upload and context.has_many_streams:  # As in `Work`, so that readers wait for this alone.
         mark = Mark()
-        if context.spare_events:
-            mark.fence = Fence(context)
-        else:
-            with context.current():
-                mark.fence = Fence(context)
-        event = mark.fence.event
+        mark.fence = fence = Fence(context)
+        event = fence.event
+        # Another thread's stamp during the copy must show as a change. Any open mark will do.
+        if stood_in := use.wrote is stream.mark:
+            use.wrote = Mark()
     done: bool = copier.extension.copy_small(copier.site, stream, device, host, upload, mark, event)
+    if stood_in and not done:
+        stamp(use, True, stream.mark)
     return done
 
 
@@ -112,6 +116,7 @@ def _take_lanes(context: ContextState, copier: Copier, wanted: int, limit: int) 
 
 
 def _run_lane(copier: Copier, lane: _Lane, share: tuple[int, int, int, bool], _: object) -> None:
+    """Copy one share. The last argument is there only to stay alive until then."""
     try:
         copier.extension.copy_staged(copier.site, lane, *share)
     finally:

@@ -112,7 +112,8 @@ def _transfer_dense(
             if staged_copy(context, address, ptr, nbytes, upload, (array, operands)):
                 work.finished = True
                 return
-        if not pageable:
+        staged = pageable and driver_stages(context)
+        if not staged:  # The GPU reaches the array itself, even after an interrupted wait.
             operands.holds.append(keeps_pinned(array, address))
         if upload:
             cu.cuMemcpyHtoDAsync_v2(ptr, address, nbytes, stream.value)
@@ -121,7 +122,6 @@ def _transfer_dense(
         if not blocking:
             return
         # A kernel's use of a global is not tracked, so an upload to one must arrive now.
-        staged = pageable and driver_stages(context)
         if staged and upload and not any(a.allocation.kind == "global" for a in operands.accesses):
             return
         if upload or not staged:

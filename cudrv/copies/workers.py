@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from queue import SimpleQueue
-from typing import Any
 
 Job = Callable[[], None]
 _jobs: SimpleQueue[tuple[list[Job], SimpleQueue[Exception | None]]] = SimpleQueue()
@@ -65,11 +64,11 @@ def run_side_by_side(jobs: Sequence[Job]) -> None:
     outcomes: SimpleQueue[Exception | None] = SimpleQueue()
     for job in others:
         _jobs.put(([job], outcomes))
-    failures: list[Any] = []
+    failures: list[Exception] = []
     try:
-        failures += [_attempt([job]) for job in own]
+        failures += filter(None, [_attempt([job]) for job in own])
     finally:
-        failures += [outcomes.get() for _ in others]
-    failures = [failure for failure in failures if failure is not None][:1]
+        failures += filter(None, [outcomes.get() for _ in others])
+    del failures[1:]
     if failures:
         raise failures.pop()  # A name for it here would tie it to this frame, in a cycle.

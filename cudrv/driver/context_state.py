@@ -112,9 +112,15 @@ class ContextState:
         code, call = push_context(self.place)
         if code:
             raise driver_error(code, call)
-        # A thread with no context may keep device 0's primary one, as it would under the CUDA
-        # runtime. Any other would change what PyTorch and CuPy take for the current device.
-        return bool(before) or self.ordinal != 0 or not self.is_primary
+        return bool(before) or not self.may_stay_current
+
+    @property
+    def may_stay_current(self) -> bool:
+        """Whether a thread that had no context may keep this one, as under the CUDA runtime.
+
+        Any but device 0's primary one would change what PyTorch and CuPy take for their device.
+        """
+        return self.is_primary and self.ordinal == 0
 
     def current(self) -> _Stay:
         """Make this context current for a `with` block."""

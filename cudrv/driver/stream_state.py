@@ -38,7 +38,8 @@ class Fence:
         try:
             self.event = context.spare_events.pop()
         except IndexError:
-            self.event = context.internal_event()
+            with context.current():
+                self.event = context.internal_event()
         self._spares = context.spare_events
 
     def __del__(self) -> None:

@@ -53,8 +53,8 @@ class Target:
 class BoundLaunch:
     """A builder's state. Each slot is replaced whole, so that a launch sees one consistent set.
 
-    `packed` is for the C launcher, once all the arguments are there and none is a foreign array:
-    the arrays that are written, those that are read, and the arguments' bytes.
+    `packed` is for the C launcher, once all the arguments are there and each is a value or a
+    `DeviceArray`: the arrays that are written, those that are read, and the arguments' bytes.
     """
 
     __slots__ = ("packed", "stream", "target", "values")

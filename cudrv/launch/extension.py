@@ -15,6 +15,7 @@ from cudrv.driver.failures import driver_error
 from cudrv.driver.handle import Handle
 from cudrv.driver.hazards import hazards, recent_launches
 from cudrv.driver.library import export_address
+from cudrv.driver.resource import Resource
 from cudrv.driver.stream_state import StreamResource, StreamState
 from cudrv.interop.dlpack import TYPE_NAMES
 from cudrv.interop.foreign import exchange_table_addresses
@@ -60,13 +61,12 @@ def extension() -> Any:
     """The extension module, ready for use."""
     module: Any = importlib.import_module("cudrv._launcher")
     types = (Target, BoundLaunch, Replay, LaunchConfig, TensorMap, DeviceArray, Span, Use, Handle)
-    known = {kind.__name__: kind for kind in (*types, StreamResource, StreamState)}
+    known = {kind.__name__: kind for kind in (*types, Resource, StreamResource, StreamState)}
     with _setup_lock:
         module.configure(
             known
             | {name: export_address(name) for name in _DRIVER_CALLS}
             | {
-                "Resource": StreamResource.__mro__[1],
                 "hazards": hazards,
                 "exchange_tables": exchange_table_addresses,
                 "dlpack_bits": _dlpack_bits(),
@@ -94,6 +94,5 @@ def _relaunch(bound: BoundLaunch, config: LaunchConfig, stream: Any = None) -> N
 
 def site(context: ContextState, count: int = 0) -> bytes:
     """A context, and a kernel's count of parameters, as the extension takes them."""
-    keeps_current = context.is_primary and context.ordinal == 0
-    place = context.place
-    return _SITE.pack(*place, context.ordinal, count, context.is_primary, keeps_current)
+    flags = context.is_primary, context.may_stay_current
+    return _SITE.pack(*context.place, context.ordinal, count, *flags)

@@ -1,13 +1,14 @@
 """The Python launcher's fast path: our own arrays, in order already, and values.
 
 A loop over the parameters would cost more than the driver's launch, so the path is written out for
-each list of rules, as `dataclasses` writes an `__init__`. Only numbers go into that source.
+each list of rules, as `dataclasses` writes an `__init__`. No text of the user's goes into it.
 Anything unusual, and anything wrong, goes to `checked.launch`: there is one set of messages.
 """
 
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -25,7 +26,7 @@ from cudrv.launch.diagnosis import refusal
 from cudrv.launch.packing import Packed
 from cudrv.launch.rules import Rule
 from cudrv.memory.elements import ANY_ELEMENT, element_bit
-from cudrv.memory.ordering import restore
+from cudrv.memory.ordering import restore, stamp
 
 Launch = Callable[..., None]
 
@@ -111,9 +112,12 @@ _ARRAY = """
                 return {reference}"""
 _STAMP = """
             if is_array{i}:
-                use{i}.{stamp} = state.mark
+                {store}
                 if use{i}.reader is not state:
                     restore(held{i}, use{i})"""
+# With a GIL no other thread runs between this read of the mark and its store.
+_STORE_UNDER_GIL = "use{i}.{slot} = state.mark"
+_STORE = "stamp(use{i}, {writes}, state.mark)"
 
 
 def _format(rule: Rule, prepacked: bool) -> tuple[str, str | None]:
@@ -144,16 +148,18 @@ def _compile(rules: tuple[Rule, ...], prepacked: bool) -> tuple[Callable[..., La
     count, formats, conversions, checks, stamps = len(rules), [], "", "", ""
     arguments = "".join(f"a{i}, " for i in range(count))
     reference = f"reference(config, {arguments}stream=stream)"
+    store = _STORE_UNDER_GIL if getattr(sys, "_is_gil_enabled", lambda: True)() else _STORE
     for i, rule in enumerate(rules):
         code, direct = _format(rule, prepacked)
         formats.append(code)
+        flag, slot = ("writer", "wrote") if rule.may_write else ("reader", "read")
         fields = {
             "i": i,
             "reference": reference,
             "is_direct": f"type(a{i}) is {direct}" if direct else "False",
             "misfits": _misfits(rule, i),
-            "flag": "writer" if rule.may_write else "reader",
-            "stamp": "wrote" if rule.may_write else "read",
+            "flag": flag,
+            "store": store.format(i=i, slot=slot, writes=rule.may_write),
         }
         conversions += (_POINTER if rule.elements else _VALUE).format_map(fields)
         if rule.elements:
@@ -173,7 +179,7 @@ def _compile(rules: tuple[Rule, ...], prepacked: bool) -> tuple[Callable[..., La
         checks=checks,
         stamps=stamps,
     )
-    used = (DeviceArray, LaunchConfig, Packed, StreamState, pop_context, refusal, restore)
+    used = (DeviceArray, LaunchConfig, Packed, StreamState, pop_context, refusal, restore, stamp)
     names: dict[str, Any] = {each.__name__: each for each in used}
     names |= {"hazards": hazards, "recent_launches": recent_launches, "raw": raw, "struct": struct}
     names |= {"NULL": ffi.NULL, "MISSING": object()}

@@ -17,16 +17,18 @@ from cudrv.errors import (
     NoKernelImageError,
     OutOfMemoryError,
 )
-from cudrv.loading.plan import NO_BINARY_FOR_GPU, LoadPlan, no_image_error
+from cudrv.loading import constants as c
+from cudrv.loading.plan import LoadPlan, no_image_error
 from cudrv.toolchain.logs import excerpt, needs_device_runtime, undefined_symbols
 
-# CUresult. Nothing here may import the driver's layer, where the other codes are.
-_INVALID_IMAGE, _INVALID_PTX, _JIT_NOT_FOUND, _UNSUPPORTED_PTX_VERSION = 200, 218, 221, 222
-_JIT_DISABLED, _INVALID_SOURCE, _SYMBOL_NOT_FOUND, _INIT_FAILED = 223, 300, 302, 303
-_NOT_FOUND = 500
-_ABOUT_THE_CODE = {
-    *(_INVALID_IMAGE, NO_BINARY_FOR_GPU, _INVALID_PTX, _UNSUPPORTED_PTX_VERSION),
-    *(_INVALID_SOURCE, _SYMBOL_NOT_FOUND, _INIT_FAILED, _NOT_FOUND),
+_ABOUT_THE_PTX = {c.CUDA_ERROR_INVALID_PTX, c.CUDA_ERROR_UNSUPPORTED_PTX_VERSION}
+_ABOUT_THE_CODE = _ABOUT_THE_PTX | {
+    c.CUDA_ERROR_INVALID_IMAGE,
+    c.CUDA_ERROR_NO_BINARY_FOR_GPU,
+    c.CUDA_ERROR_INVALID_SOURCE,
+    c.CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND,
+    c.CUDA_ERROR_SHARED_OBJECT_INIT_FAILED,
+    c.CUDA_ERROR_NOT_FOUND,
 }
 _MACHINE_CODE_ADVICE = "load machine code, which DeviceCode.assemble makes from PTX"
 
@@ -36,14 +38,14 @@ def explain_load_failure(plan: LoadPlan, error: DriverError, jit_log: str) -> Ex
     if isinstance(error, OutOfMemoryError | DeviceFaultError):
         return error
     name = plan.bundle.origin
-    if error.code == _JIT_NOT_FOUND:
+    if error.code == c.CUDA_ERROR_JIT_COMPILER_NOT_FOUND:
         return _reworded(
             error,
             f"{name} has to be compiled from PTX, and the driver's compiler "
             "(libnvidia-ptxjitcompiler.so.1) is missing. Reinstall the driver or mount that "
             f"library into the container, or {_MACHINE_CODE_ADVICE}",
         )
-    if error.code == _JIT_DISABLED:
+    if error.code == c.CUDA_ERROR_JIT_COMPILATION_DISABLED:
         return _with_verdict(
             plan,
             error,
@@ -57,7 +59,7 @@ def explain_load_failure(plan: LoadPlan, error: DriverError, jit_log: str) -> Ex
         return _nothing_usable(plan, error, jit_log)
     if unresolved := _unresolved(image, jit_log, error):
         return CompileError(_link_advice(name, unresolved), jit_log)
-    if image.kind == "ptx" and error.code in (_INVALID_PTX, _UNSUPPORTED_PTX_VERSION):
+    if image.kind == "ptx" and error.code in _ABOUT_THE_PTX:
         report = excerpt(jit_log, image.data.decode()) or str(error)
         heading = f"the driver could not compile {name} for {plan.arch.name}:"
         return CompileError(f"{heading}\n{report}", jit_log)
@@ -71,7 +73,7 @@ def explain_load_failure(plan: LoadPlan, error: DriverError, jit_log: str) -> Ex
         "so it may be damaged or use a feature that this driver lacks. Build it again, or update "
         f"the driver.\n{excerpt(jit_log)}"
     ).rstrip()
-    if error.code != NO_BINARY_FOR_GPU:
+    if error.code != c.CUDA_ERROR_NO_BINARY_FOR_GPU:
         return _reworded(error, message)
     return _with_verdict(plan, error, f"{message}\n{error}")
 
@@ -91,7 +93,7 @@ def _nothing_usable(plan: LoadPlan, error: DriverError, jit_log: str) -> Excepti
             f"This driver runs the machine code of any CUDA {cuda[0]}.x.",
             jit_log,
         )
-    if error.code == _INVALID_PTX and len(bundle.images) == 1:
+    if error.code == c.CUDA_ERROR_INVALID_PTX and len(bundle.images) == 1:
         # PTX for another GPU is "invalid" to the driver. Anything else is a fault in the PTX.
         (image,) = bundle.images
         if image.kind == "ptx" and not ptx_mismatch(image._arch, arch):

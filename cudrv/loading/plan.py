@@ -15,6 +15,7 @@ from cudrv.code.image import Image, cubin_image
 from cudrv.code.selection import Target, find_obstacle, jit_environment, select_image
 from cudrv.code.text import some_names
 from cudrv.errors import NoKernelImageError, ToolNotFoundError
+from cudrv.loading import constants as c
 from cudrv.toolchain import overrides
 from cudrv.toolchain.options import NO_OPTIONS, Options
 from cudrv.toolchain.ptx_source import is_filler, require_ptx
@@ -22,10 +23,7 @@ from cudrv.toolchain.ptx_source import is_filler, require_ptx
 if TYPE_CHECKING:
     from cudrv.device_code import DeviceCode
 
-NO_BINARY_FOR_GPU = 209
-# CUjit_option and CUjit_cacheMode.
-_MAX_REGISTERS, _OPTIMIZATION_LEVEL, _DEBUG_INFO, _LINE_INFO, _CACHE_MODE = 0, 7, 11, 13, 14
-_CACHE_MODES = {"cg": 1, "ca": 2}
+_CACHE_MODES = {"cg": c.CU_JIT_CACHE_OPTION_CG, "ca": c.CU_JIT_CACHE_OPTION_CA}
 
 
 class LoadPlan(NamedTuple):
@@ -106,7 +104,7 @@ def no_image_error(
     reason = f" with {options}, which needs its PTX" if options else ""
     error = NoKernelImageError(
         f"cannot load {bundle.origin}{reason}.\n{verdict}",
-        NO_BINARY_FOR_GPU,
+        c.CUDA_ERROR_NO_BINARY_FOR_GPU,
         "CUDA_ERROR_NO_BINARY_FOR_GPU",
         "cuModuleLoadDataEx",
     )
@@ -116,11 +114,11 @@ def no_image_error(
 
 def _jit_options(options: Options) -> dict[int, int]:
     values = {
-        _CACHE_MODE: _CACHE_MODES.get(options.dlcm or ""),
-        _MAX_REGISTERS: options.max_registers,
-        _OPTIMIZATION_LEVEL: 0 if options.debug else options.opt_level,  # As `ptxas -g` does.
-        _DEBUG_INFO: 1 if options.debug else None,
-        _LINE_INFO: 1 if options.lineinfo and not options.debug else None,
+        c.CU_JIT_CACHE_MODE: _CACHE_MODES.get(options.dlcm or ""),
+        c.CU_JIT_MAX_REGISTERS: options.max_registers,
+        c.CU_JIT_OPTIMIZATION_LEVEL: 0 if options.debug else options.opt_level,  # As ptxas -g does.
+        c.CU_JIT_GENERATE_DEBUG_INFO: 1 if options.debug else None,
+        c.CU_JIT_GENERATE_LINE_INFO: 1 if options.lineinfo and not options.debug else None,
     }
     return {option: value for option, value in values.items() if value is not None}
 

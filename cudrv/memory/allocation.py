@@ -125,10 +125,10 @@ class Span:
 
     __slots__ = ("_allocation", "_element_bit", "_native", "_nbytes", "_ptr", "_use")
 
-    def __init__(self, allocation: Allocation, ptr: int, nbytes: int, element_bit: int = 0) -> None:
+    def __init__(self, allocation: Allocation, ptr: int, nbytes: int) -> None:
         self._allocation: Allocation | None = allocation
         self._ptr = ptr
         self._nbytes = nbytes
-        self._element_bit = element_bit
-        self._native = native_span(ptr, element_bit)
+        self._element_bit = 0
+        self._native = native_span(ptr, 0)
         self._use: Use | None = None

@@ -76,7 +76,7 @@ def claim(access: Access, stream: StreamState) -> Use:
             own = Use(stream, start, stop, None)
             uses.append(own)
         if superseded:  # It must stand for them even if its own work is never queued.
-            own.wrote = stream.mark_after_work()
+            stamp(own, True, stream.mark_after_work())
         # The flags also vouch for the context, which a copy between devices need not share.
         if not stream.eager and stream.context is context:
             own.reader = stream
@@ -86,6 +86,19 @@ def claim(access: Access, stream: StreamState) -> Use:
         for use in superseded:
             uses.remove(use)
     return own
+
+
+def stamp(use: Use, writes: bool, mark: Mark) -> None:
+    """Note a read or a write that was queued before `mark` was taken from the use's stream."""
+    stream = use.stream
+    while True:
+        if writes:
+            use.wrote = mark
+        else:
+            use.read = mark
+        if stream.eager or mark is stream.mark:
+            return
+        mark = stream.mark  # It is newer, and another thread's stamp of it may just have been lost.
 
 
 def restore(allocation: Allocation, use: Use) -> None:

@@ -19,8 +19,6 @@ from cudrv.driver.resource import Resource, blank
 from cudrv.errors import DriverError, OutOfMemoryError
 from cudrv.memory.elements import HostArray, Shape, array_at, checked_shape, element_of
 
-_HOST_MEMORY = 1  # CU_MEMORYTYPE_HOST. Memory that the driver does not know has type 0.
-
 
 class AddressInfo(NamedTuple):
     """What the driver knows of an address. `context` is 0 for a pool's memory."""
@@ -64,7 +62,7 @@ def address_info(context: ContextState, address: int) -> AddressInfo | None:
     memory_type, owner, device_pointer, ordinal = (result[0] for result in _query.results)
     if not memory_type:
         return None
-    return AddressInfo(owner, memory_type != _HOST_MEMORY, device_pointer, ordinal)
+    return AddressInfo(owner, memory_type != c.CU_MEMORYTYPE_HOST, device_pointer, ordinal)
 
 
 def host_address(array: HostArray) -> int:

@@ -42,14 +42,14 @@ class PoolAllocation(Allocation):
     is_pooled = True
 
     def _release_action(self) -> Callable[[int], object] | None:
-        nbytes = self.nbytes
-        stream = _only_stream(self.uses)
+        nbytes, born = self.nbytes, self.born
         if (
-            stream is not None
+            born is not None
+            # On another stream, which may never allocate, the spares would only pile up.
+            and (stream := _only_stream(self.uses)) is born[0]
             and nbytes <= _LARGEST_SPARE
             and self.context.tracking
             and not (hazards or self.exported)
-            and stream.context is self.context
             and _keep_spare(stream.spare, nbytes, self.ptr)
         ):
             return None

@@ -10,7 +10,7 @@ from cudrv.driver.handle import NOT_YET, Release, pending, pop_context, run_pend
 from cudrv.driver.stream_state import Mark, StreamState, existing_stream
 from cudrv.errors import Error
 from cudrv.memory.allocation import Use, have_finished
-from cudrv.memory.ordering import Access, claim, restore, wait_on_host
+from cudrv.memory.ordering import Access, claim, restore, stamp, wait_on_host
 
 if TYPE_CHECKING:
     from cudrv.interop.foreign import ForeignArray
@@ -107,10 +107,7 @@ class Work:
         if not self.capturing:
             mark = stream.mark_after_work()
             for use, access in zip(self._uses, operands.accesses, strict=True):
-                if access.writes:
-                    use.wrote = mark
-                else:
-                    use.read = mark
+                stamp(use, access.writes, mark)
                 if use.reader is not stream:
                     restore(access.allocation, use)
             holds = operands.holds

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from cudrv._ffi import ffi
 from cudrv.code import elf
 from cudrv.code.arch import Arch
 from cudrv.code.bundle import Bundle
@@ -18,8 +19,13 @@ from cudrv.errors import CompileError
 from cudrv.toolchain.options import Options
 from cudrv.toolchain.ptx_source import is_filler, require_ptx
 
-# nvJitLinkInputType. Only LTO-IR, which cudrv cannot unpack, goes in as a whole fat binary.
-CUBIN, PTX, LTO_IR, LTO_FATBIN, LIBRARY = 1, 2, 3, 4, 6
+_INPUT_TYPES: dict[str, int] = ffi.typeof("nvJitLinkInputType").relements
+CUBIN = _INPUT_TYPES["NVJITLINK_INPUT_CUBIN"]
+PTX = _INPUT_TYPES["NVJITLINK_INPUT_PTX"]
+LTO_IR = _INPUT_TYPES["NVJITLINK_INPUT_LTOIR"]
+LIBRARY = _INPUT_TYPES["NVJITLINK_INPUT_LIBRARY"]
+# Only LTO-IR, which cudrv cannot unpack, goes in as a whole fat binary.
+LTO_FATBIN = _INPUT_TYPES["NVJITLINK_INPUT_FATBIN"]
 
 _GLOBAL_BINDING = 1
 _COMMON = 0xFFF2  # The section index of a variable that several files may define.

@@ -201,9 +201,14 @@ class Walk:
         if not hasattr(subject, "close"):
             return
         subject.close(), subject.close(), repr(subject)
-        uses = {cudrv.DeviceArray: self.stream().memset_zeros, cudrv.Graph: cudrv.Graph.launch}
+        stream = self.stream()
         try:
-            uses.get(type(subject), lambda each: each.synchronize())(subject)
+            if isinstance(subject, cudrv.DeviceArray):
+                stream.memset_zeros(subject)
+            elif isinstance(subject, cudrv.Graph):
+                subject.launch()
+            else:
+                subject.synchronize()
         except ValueError as error:
             assert "closed" in str(error), error
         else:

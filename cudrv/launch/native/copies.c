@@ -1,8 +1,6 @@
 /* Copies of ordinary host memory. Python has checked their types and sizes. */
 #include "launcher.h"
 
-#define MEMORY_TYPE_ATTRIBUTE 2
-#define CAPTURE_MODE_RELAXED 2
 #define TRY(name, ...)                                                                             \
     do {                                                                                           \
         Result attempt = DRIVER(name, __VA_ARGS__);                                                \
@@ -18,7 +16,7 @@ typedef struct {
 } Copy;
 
 static Result queue_if_pageable(const Copy *copy, uintptr_t event, bool *queued) {
-    int capturing = 0, attribute = MEMORY_TYPE_ATTRIBUTE;
+    int capturing = 0, attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
     unsigned int memory_type = 0;
     void *answer = &memory_type;
     if (setup.cuStreamIsCapturing(copy->stream, &capturing) || capturing) return SUCCESS;
@@ -30,11 +28,29 @@ static Result queue_if_pageable(const Copy *copy, uintptr_t event, bool *queued)
     return event ? DRIVER(cuEventRecord, event, copy->stream) : SUCCESS;
 }
 
+/* Replaces the use's mark if it is still `before`. Otherwise later work may be stamped on it. */
+static bool replace_mark(const ArrayUse *array, PyObject *before, PyObject *mark) {
+    bool stands;
+#ifdef Py_GIL_DISABLED
+    Py_BEGIN_CRITICAL_SECTION(array->use);
+#endif
+    stands = *array->mark == before;
+    if (stands) PyMember_SetOne((char *)array->use, &setup.Use_wrote, mark); /* It cannot fail. */
+#ifdef Py_GIL_DISABLED
+    Py_END_CRITICAL_SECTION();
+#endif
+    return stands;
+}
+
 static Outcome run_small(Call *call, Copy *copy, PyObject *state, PyObject *span, PyObject *mark,
                          uintptr_t event) {
     if (add_span(call, span, copy->upload) != DONE || !is_usual(call, state)) return NEEDS_PYTHON;
     copy->device = NATIVE_SPAN(span)->address;
     copy->stream = NATIVE_STREAM(state);
+    const ArrayUse *array = call->arrays;
+    PyObject *before = READ(array->use, Use, wrote);
+    /* A stamp of the stream's open mark over itself would not show. */
+    bool exact = event && !SLOT_IS(state, StreamState, mark, before);
     Result result;
     bool pops, queued = false;
     Py_BEGIN_ALLOW_THREADS
@@ -42,10 +58,11 @@ static Outcome run_small(Call *call, Copy *copy, PyObject *state, PyObject *span
     if (!result.code) result = queue_if_pageable(copy, event, &queued);
     leave_context(pops);
     Py_END_ALLOW_THREADS
-    if (queued && copy->upload && stamp_arrays(call, state) == FAILED) return FAILED;
+    if (queued && copy->upload) {
+        exact = exact && !result.code && replace_mark(array, before, mark);
+        if ((exact ? restore_use(array, state) : stamp_arrays(call, state)) == FAILED) return FAILED;
+    }
     if (result.code) return refuse(result, Py_None, Py_None);
-    if (queued && event && PyMember_SetOne((char *)call->arrays[0].use, &setup.Use_wrote, mark) < 0)
-        return FAILED;
     return queued ? DONE : NEEDS_PYTHON;
 }
 
@@ -138,7 +155,7 @@ PyObject *copy_staged(PyObject *module, PyObject *args) {
     bool pops;
     Py_BEGIN_ALLOW_THREADS
     result = enter_context(place, &pops);
-    int mode = CAPTURE_MODE_RELAXED; /* Or these waits would end another library's capture. */
+    int mode = CU_STREAM_CAPTURE_MODE_RELAXED; /* Or these waits would end another library's capture. */
     if (!result.code && !(result = DRIVER(cuThreadExchangeStreamCaptureMode, &mode)).code) {
         result = copy.upload ? stage_up(&copy, &chunks, count) : stage_down(&copy, &chunks, count);
         Result waited = DRIVER(cuStreamSynchronize, copy.stream);

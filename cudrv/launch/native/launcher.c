@@ -1,4 +1,4 @@
-/* The module: launching a kernel, a builder's kernel or a graph. */
+/* The module's table, and launching a kernel, a builder's kernel or a graph. */
 #include "launcher.h"
 
 #include "arguments.h"
@@ -55,6 +55,11 @@ Outcome refuse(Result result, PyObject *subject, PyObject *config) {
         PyObject_CallFunction(setup.refuse, "iiOO", result.code, result.step, subject, config));
 }
 
+Outcome restore_use(const ArrayUse *array, PyObject *state) {
+    if (SLOT_IS(array->use, Use, reader, state)) return DONE;
+    return discard(PyObject_CallFunctionObjArgs(setup.restore, array->allocation, array->use, NULL));
+}
+
 Outcome stamp_array(const ArrayUse *array, PyObject *state) {
     PyMemberDef *slot = array->writes ? &setup.Use_wrote : &setup.Use_read;
     /* It repeats if the stream got a new mark meanwhile, which another thread may have stamped. */
@@ -64,12 +69,11 @@ Outcome stamp_array(const ArrayUse *array, PyObject *state) {
         Py_DECREF(mark);
         if (failed) return FAILED;
     }
-    if (SLOT_IS(array->use, Use, reader, state)) return DONE;
-    return discard(PyObject_CallFunctionObjArgs(setup.restore, array->allocation, array->use, NULL));
+    return restore_use(array, state);
 }
 
-static inline Outcome run(Call *call, const Submission *work, const Stream *stream, PyObject *subject,
-                   PyObject *config, PyObject *label) {
+static inline Outcome run(Call *call, const Submission *work, const Stream *stream,
+                          PyObject *subject, PyObject *config, PyObject *label) {
     if (!is_usual(call, stream->state)) return NEEDS_PYTHON;
     Result result;
     bool pops;

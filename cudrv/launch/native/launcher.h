@@ -21,10 +21,14 @@
 #define MAX_ARRAYS MAX_PARAMS
 #define MAX_PARAM_BYTES 6144
 #define MAX_HELD 8 /* More slots than any one call reads, its arrays' apart. */
-#define CONTEXT_IS_DESTROYED 709
-#define ATTRIBUTE_BYTES 72
 #define DLPACK_CODES 8
 #define DLPACK_WIDTHS 4
+
+/* As in cuda.h. */
+#define CUDA_ERROR_CONTEXT_IS_DESTROYED 709
+#define CU_POINTER_ATTRIBUTE_MEMORY_TYPE 2
+#define CU_STREAM_CAPTURE_MODE_RELAXED 2
+#define ATTRIBUTE_BYTES 72 /* Of a CUlaunchAttribute. */
 
 /* Mirrors CUlaunchConfig. */
 typedef struct {
@@ -38,7 +42,7 @@ typedef struct {
 typedef struct {
     uint64_t context, context_id;
     int32_t ordinal, count;
-    bool is_primary, keeps_current;
+    bool is_primary, may_stay_current;
 } Site;
 
 /* Mirrors the format in allocation.py. */
@@ -240,12 +244,13 @@ static inline Result enter_context(const Site *site, bool *pops) {
     bool switched = current != site->context;
     if (switched && (result = DRIVER(cuCtxPushCurrent_v2, site->context)).code) return result;
     result = DRIVER(cuCtxGetId, 0, &id);
-    if (!result.code && id != site->context_id) result.code = CONTEXT_IS_DESTROYED;
-    *pops = switched && (result.code || current || !site->keeps_current);
+    if (!result.code && id != site->context_id) result.code = CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    *pops = switched && (result.code || current || !site->may_stay_current);
     return result;
 }
 
 Outcome refuse(Result result, PyObject *subject, PyObject *config);
+Outcome restore_use(const ArrayUse *array, PyObject *state);
 Outcome stamp_array(const ArrayUse *array, PyObject *state);
 
 /* Usually an array has the stream's mark from its last launch, and has kept its flag. */

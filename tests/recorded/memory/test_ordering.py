@@ -1,10 +1,14 @@
 """The order of an array's uses, and how long its memory lasts."""
 
+import sys
 import threading
 
 import numpy as np
 import pytest
 
+from cudrv.launch import python_launcher
+from cudrv.memory.allocation import Use
+from tests.recorded.memory.conftest import Kernels
 from tests.support.foreign import ForeignStream
 
 
@@ -159,3 +163,30 @@ def test_forgetting_finished_slices_spares_a_launchs_own(driver, kernels, stream
             kernels.read_write(array[38], array[39], on=stream)
             kernels.write(array[38], on=other)
             assert not other.is_complete()
+
+
+@pytest.mark.parametrize("path", ["checked", "python launcher"])
+def test_a_late_stamp_does_not_hide_newer_work(
+    request, ctx, driver, stream, other, monkeypatch, path
+):
+    """With the GIL off, a thread may stop between reading the stream's mark and storing it."""
+    monkeypatch.setenv("CUDRV_LAUNCHER", "python")
+    monkeypatch.setattr(sys, "_is_gil_enabled", lambda: False, raising=False)
+    python_launcher._compile.cache_clear()
+    request.addfinalizer(python_launcher._compile.cache_clear)
+    kernels, array, slot = Kernels(ctx), stream.alloc_zeros(8, "float32"), Use.wrote
+
+    def store_late(use, mark):
+        monkeypatch.setattr(Use, "wrote", slot)
+        stream.record_event()
+        driver.hold(stream)
+        kernels.write(array, on=stream)
+        use.wrote = mark
+
+    monkeypatch.setattr(Use, "wrote", property(slot.__get__, store_late))
+    if path == "checked":
+        stream.memset_zeros(array)
+    else:
+        kernels.write(array, on=stream)
+    kernels.read(array, on=other)
+    assert not other.is_complete()

@@ -43,6 +43,23 @@ def test_few_blocks_are_kept_back(driver, stream):
     assert driver.live()["pool_memory"] - before <= 16
 
 
+def test_blocks_do_not_pile_up_on_a_stream_that_only_consumes(driver, stream, other):
+    before = driver.live().get("pool_memory", 0)
+    for _ in range(100):
+        other.memset_zeros(stream.alloc(4, "uint8"))
+    other.synchronize()
+    assert driver.live().get("pool_memory", 0) == before
+
+
+def test_a_burst_of_spare_blocks_goes_back_when_another_size_is_needed(driver, stream):
+    before = driver.live().get("pool_memory", 0)
+    burst = [stream.alloc(4 * MIB, "uint8") for _ in range(40)]
+    del burst
+    assert driver.live()["pool_memory"] - before == 32
+    stream.alloc(1, "uint8")
+    assert driver.live()["pool_memory"] - before == 1
+
+
 def test_trim_gives_back_only_what_is_unused(ctx, driver, stream):
     kept = stream.clone_htod(np.arange(4))
     dropped = [stream.alloc(size, "uint8").ptr for size in (8, 8 * MIB)]
