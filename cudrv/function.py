@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Never, NoReturn, Self
 
 from cudrv.code.occupancy import Occupancy
 from cudrv.code.params import Param
-from cudrv.driver.resource import ProcessBound, blank_launchable, integer, member
+from cudrv.driver.resource import LaunchSlot, ProcessBound, blank, integer, member
 from cudrv.enums import FuncCache, FunctionAttribute, OccupancyFlags
 from cudrv.interop.streams import AnyStream, resolve_stream
 from cudrv.launch import occupancy
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from cudrv.loading.plan import LoadPlan
 
 
-class Function(ProcessBound):
+class Function(ProcessBound, metaclass=LaunchSlot):
     """A kernel. `Module.load_function` makes one, and it keeps its module loaded.
 
     Occupancy answers assume the device's maximum of dynamic shared memory, or the limit that you
@@ -42,7 +42,7 @@ class Function(ProcessBound):
         self._plan = plan
         self._target = Target(kernel, Packer(kernel.context, kernel.label, params))
         self._launch = kernel_launcher(self._target)
-        setattr(self, "launch", self._launch)  # noqa: B010 - see blank_launchable
+        setattr(self, "launch", self._launch)  # noqa: B010 - see LaunchSlot
         return self
 
     @property
@@ -205,7 +205,7 @@ class Function(ProcessBound):
 
     def launch_builder(self, stream: AnyStream | None = None) -> LaunchBuilder:
         """A builder that takes the arguments once, for many launches, by default on `stream`."""
-        return blank_launchable(LaunchBuilder)._adopt(self._target, stream)
+        return blank(LaunchBuilder)._adopt(self._target, stream)
 
     def __call__(self, *args: Never, **kwargs: Never) -> NoReturn:
         """Point those who are used to calling a kernel to `launch`."""

@@ -17,7 +17,7 @@ from cudrv.driver.failures import driver_error
 from cudrv.driver.handle import Handle, run_pending
 from cudrv.driver.hazards import hazards, recordings, this_thread
 from cudrv.driver.library import raw
-from cudrv.driver.resource import Closable, ProcessBound, blank, blank_launchable
+from cudrv.driver.resource import Closable, LaunchSlot, ProcessBound, blank
 from cudrv.driver.stream_state import StreamState
 from cudrv.errors import Error
 from cudrv.interop.streams import AnyStream
@@ -96,7 +96,7 @@ class GraphKernel(ProcessBound):
         return nodes[self._index]
 
 
-class Graph(Closable):
+class Graph(Closable, metaclass=LaunchSlot):
     """Work that `Stream.capture` recorded. It keeps alive all that it uses.
 
     A launch is ordered against the other uses of its arrays, as a kernel's is.
@@ -109,7 +109,7 @@ class Graph(Closable):
         self._template = Template()
         self._kernels: tuple[GraphKernel, ...] = ()
         self._launch = graph_launcher(self._template.replay, context)
-        setattr(self, "launch", self._launch)  # noqa: B010 - see blank_launchable
+        setattr(self, "launch", self._launch)  # noqa: B010 - see LaunchSlot
         return self
 
     @property
@@ -160,7 +160,7 @@ def capture(stream: StreamState) -> Iterator[Graph]:
     """Capture `stream` for the length of a `with` block."""
     if this_thread.recording is not None:
         raise ValueError("This thread is capturing already. End that capture, or fork() from it.")
-    recording, graph = Recording(stream), blank_launchable(Graph)._adopt(stream.context)
+    recording, graph = Recording(stream), blank(Graph)._adopt(stream.context)
     try:
         try:
             _begin_capture(recording)

@@ -12,7 +12,7 @@ from cudrv.code.params import resolve_params
 from cudrv.code.text import shorten
 from cudrv.device_code import DeviceCode, Source, cuda_source_path
 from cudrv.driver.context_state import ContextState
-from cudrv.driver.resource import Closable, blank, blank_launchable
+from cudrv.driver.resource import Closable, blank
 from cudrv.errors import SymbolNotFoundError
 from cudrv.function import Function
 from cudrv.launch.kernel import Kernel
@@ -84,7 +84,7 @@ class Module(Closable):
             signature,
             self._code._signatures.get(symbol),
         )
-        return blank_launchable(Function)._adopt(kernel, symbol, params, unit.plan)
+        return blank(Function)._adopt(kernel, symbol, params, unit.plan)
 
     def get_global(self, name: str, dtype: DTypeLike = "uint8") -> DeviceArray:
         """A `__device__` or `__constant__` variable, as a flat array that keeps the module loaded.

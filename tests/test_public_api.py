@@ -347,3 +347,14 @@ def test_calling_a_function_points_to_launch(ctx):
     axpy = ctx.load_module(ROOT / "examples" / "kernels" / "axpy.ptx").load_function("axpy")
     with pytest.raises(TypeError, match=r"function\.launch\("):
         axpy(1, 2)
+
+
+def test_launchable_objects_are_of_their_public_class_and_document_launch(ctx):
+    axpy = ctx.load_module(ROOT / "examples" / "kernels" / "axpy.ptx").load_function("axpy")
+    with ctx.new_stream().capture() as graph:
+        pass
+    made = {cudrv.Function: axpy, cudrv.LaunchBuilder: axpy.launch_builder(), cudrv.Graph: graph}
+    for kind, instance in made.items():
+        assert type(instance) is kind
+        assert "stream" in inspect.signature(kind.launch).parameters and kind.launch.__doc__
+        assert "stream" in inspect.signature(instance.launch).parameters

@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-import functools
 import operator
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, ClassVar, Generic, Never, NoReturn, Protocol, Self, TypeVar
 
 from cudrv.driver.handle import Handle
 
-Made = TypeVar("Made")
 blank = object.__new__
 
 
-@functools.cache
-def _with_launch_slot(kind: type) -> type:
-    members = {"__slots__": ("launch",), "__module__": kind.__module__, "__doc__": kind.__doc__}
-    return type(kind.__name__, (kind,), members)
+class LaunchSlot(type):
+    """Turns a class's `launch` method into a slot, for each object to put its launcher in.
 
-
-def blank_launchable(kind: type[Made]) -> Made:
-    """As `blank`, with a slot that takes the place of the `launch` method.
-
-    A launcher put there is called with no Python frame, and found faster than in a `__dict__`.
+    A launcher there is called with no Python frame, and is found faster than in a `__dict__`. The
+    class itself still shows the method, with its signature and docstring.
     """
-    base: type = kind
-    made: Made = blank(_with_launch_slot(base))
-    return made
+
+    _launch_method: Callable[..., None]
+
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> LaunchSlot:
+        """Make the class."""
+        if method := members.pop("launch", None):
+            members["_launch_method"] = method
+            members["__slots__"] = {"launch": method.__doc__, "__dict__": None, "__weakref__": None}
+        return super().__new__(cls, name, bases, members)
+
+    @property
+    def launch(cls) -> Callable[..., None]:
+        """The method as it was written."""
+        return cls._launch_method
 
 
 class ProcessBound:

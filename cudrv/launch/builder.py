@@ -5,14 +5,14 @@ from __future__ import annotations
 import operator
 from typing import Self
 
-from cudrv.driver.resource import ProcessBound
+from cudrv.driver.resource import LaunchSlot, ProcessBound
 from cudrv.interop.streams import AnyStream, resolve_stream
 from cudrv.launch.checked import BoundLaunch, Target
 from cudrv.launch.config import LaunchConfig
 from cudrv.launch.launchers import builder_launcher
 
 
-class LaunchBuilder(ProcessBound):
+class LaunchBuilder(ProcessBound, metaclass=LaunchSlot):
     """A kernel's arguments, for launching again and again. `Function.launch_builder` makes one.
 
     It copies scalars and records when it gets them, and keeps arrays alive. Each launch refuses
@@ -27,7 +27,7 @@ class LaunchBuilder(ProcessBound):
             resolve_stream(target.context, stream)
         self._bound = BoundLaunch(target, stream)
         self._launch = builder_launcher(self._bound)
-        setattr(self, "launch", self._launch)  # noqa: B010 - see blank_launchable
+        setattr(self, "launch", self._launch)  # noqa: B010 - see LaunchSlot
         return self
 
     def arg(self, value: object) -> Self:

@@ -201,14 +201,9 @@ class Walk:
         if not hasattr(subject, "close"):
             return
         subject.close(), subject.close(), repr(subject)
-        stream = self.stream()
+        uses = {cudrv.DeviceArray: self.stream().memset_zeros, cudrv.Graph: cudrv.Graph.launch}
         try:
-            if isinstance(subject, cudrv.DeviceArray):
-                stream.memset_zeros(subject)
-            elif isinstance(subject, cudrv.Graph):
-                subject.launch()
-            else:
-                subject.synchronize()
+            uses.get(type(subject), lambda each: each.synchronize())(subject)
         except ValueError as error:
             assert "closed" in str(error), error
         else:

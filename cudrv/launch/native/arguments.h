@@ -67,7 +67,8 @@ static Outcome pack_own_array(Call *call, const Rule *rule, PyObject *array, cha
 
 static Outcome pack_tensor_map(Call *call, const Rule *rule, PyObject *map, char *out) {
     PyObject *array = FIXED(map, TensorMap, _array);
-    if (!array || !IS_A(array, DeviceArray) || add_span(call, array, true) != DONE) return NEEDS_PYTHON;
+    if (!array || !IS_A(array, DeviceArray) || add_span(call, array, true) != DONE)
+        return NEEDS_PYTHON;
     return pack_bytes(rule, FIXED(map, TensorMap, _bytes), out);
 }
 
@@ -149,7 +150,8 @@ static inline Outcome pack_argument(Call *call, PyObject *target, Py_ssize_t ind
         return pack_tensor_map(call, rule, value, out);
     } else {
         /* Entries are never removed or replaced, so the borrowed reference is safe. */
-        PyObject *table = PyDict_GetItemWithError(setup.exchange_tables, (PyObject *)Py_TYPE(value));
+        PyObject *table =
+            PyDict_GetItemWithError(setup.exchange_tables, (PyObject *)Py_TYPE(value));
         if (table) return pack_foreign(call, rule, PyLong_AsVoidPtr(table), value, out);
         if (PyErr_Occurred()) return FAILED;
         outcome = pack_numpy_scalar(target, index, rule, value, out);

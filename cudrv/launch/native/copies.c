@@ -60,7 +60,8 @@ static Outcome run_small(Call *call, Copy *copy, PyObject *state, PyObject *span
     Py_END_ALLOW_THREADS
     if (queued && copy->upload) {
         exact = exact && !result.code && replace_mark(array, before, mark);
-        if ((exact ? restore_use(array, state) : stamp_arrays(call, state)) == FAILED) return FAILED;
+        if ((exact ? restore_use(array, state) : stamp_arrays(call, state)) == FAILED)
+            return FAILED;
     }
     if (result.code) return refuse(result, Py_None, Py_None);
     return queued ? DONE : NEEDS_PYTHON;
@@ -72,7 +73,8 @@ PyObject *copy_small(PyObject *module, PyObject *args) {
     PyObject *site, *state, *span, *host, *mark;
     unsigned long long event;
     Copy copy;
-    if (!PyArg_ParseTuple(args, "SOOOpOK", &site, &state, &span, &host, &copy.upload, &mark, &event))
+    if (!PyArg_ParseTuple(args, "SOOOpOK", &site, &state, &span, &host, &copy.upload, &mark,
+                          &event))
         return NULL;
     Py_buffer view;
     if (PyObject_GetBuffer(host, &view, copy.upload ? PyBUF_SIMPLE : PyBUF_WRITABLE) < 0) {
@@ -155,7 +157,8 @@ PyObject *copy_staged(PyObject *module, PyObject *args) {
     bool pops;
     Py_BEGIN_ALLOW_THREADS
     result = enter_context(place, &pops);
-    int mode = CU_STREAM_CAPTURE_MODE_RELAXED; /* Or these waits would end another library's capture. */
+    /* In any other mode these waits would end another library's capture. */
+    int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     if (!result.code && !(result = DRIVER(cuThreadExchangeStreamCaptureMode, &mode)).code) {
         result = copy.upload ? stage_up(&copy, &chunks, count) : stage_down(&copy, &chunks, count);
         Result waited = DRIVER(cuStreamSynchronize, copy.stream);

@@ -57,7 +57,8 @@ Outcome refuse(Result result, PyObject *subject, PyObject *config) {
 
 Outcome restore_use(const ArrayUse *array, PyObject *state) {
     if (SLOT_IS(array->use, Use, reader, state)) return DONE;
-    return discard(PyObject_CallFunctionObjArgs(setup.restore, array->allocation, array->use, NULL));
+    return discard(
+        PyObject_CallFunctionObjArgs(setup.restore, array->allocation, array->use, NULL));
 }
 
 Outcome stamp_array(const ArrayUse *array, PyObject *state) {
@@ -160,7 +161,8 @@ static Outcome launch_kernel(Call *call, PyObject *target, PyObject *config, PyO
 }
 
 static Outcome launch_bound(Call *call, PyObject *bound, PyObject *config, PyObject *given) {
-    PyObject *target = FIXED(bound, BoundLaunch, target), *packed = READ(bound, BoundLaunch, packed);
+    PyObject *target = FIXED(bound, BoundLaunch, target),
+             *packed = READ(bound, BoundLaunch, packed);
     if (given == Py_None) given = FIXED(bound, BoundLaunch, stream);
     if (packed != Py_None) return launch_kernel(call, target, config, given, NULL, 0, packed);
     PyObject *values = READ(bound, BoundLaunch, values);
@@ -221,9 +223,10 @@ static PyObject *launch(PyObject *module, PyObject *const *args, Py_ssize_t coun
     Call call;
     begin_call(&call);
     PyObject *stream = stream_argument(args, count, names, count);
-    Outcome outcome = stream && count >= 2 && IS_A(args[0], Target)
-                          ? launch_kernel(&call, args[0], args[1], stream, args + 2, count - 2, NULL)
-                          : NEEDS_PYTHON;
+    Outcome outcome =
+        stream && count >= 2 && IS_A(args[0], Target)
+            ? launch_kernel(&call, args[0], args[1], stream, args + 2, count - 2, NULL)
+            : NEEDS_PYTHON;
     return finish(&call, outcome, setup.launch, args, count, names);
 }
 

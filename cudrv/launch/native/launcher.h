@@ -258,7 +258,8 @@ static inline Outcome stamp_arrays(const Call *call, PyObject *state) {
     for (size_t i = 0, count = call->array_count; i < count; i++) {
         const ArrayUse *array = &call->arrays[i];
         bool stands = *array->mark == peek_slot(state, &setup.StreamState_mark);
-        if (!(stands && *array->flag == state) && stamp_array(array, state) == FAILED) return FAILED;
+        if (!(stands && *array->flag == state) && stamp_array(array, state) == FAILED)
+            return FAILED;
     }
     return DONE;
 }

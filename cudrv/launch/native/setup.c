@@ -54,8 +54,9 @@ static bool find_offsets(void) {
         setup.tuple_offset = PyLong_AsSsize_t(size);
         if (setup.bytes_offset < 0 || setup.bytes_offset > 128 || setup.bytes_offset % 8 ||
             ITEMS(tuple)[0] != Py_None || ITEMS(tuple)[1] != Py_True)
-            PyErr_SetString(PyExc_ImportError, "cudrv's C launcher does not know this Python's "
-                                               "objects. Reinstall with CC=false to do without it.");
+            PyErr_SetString(PyExc_ImportError,
+                            "cudrv's C launcher does not know this Python's "
+                            "objects. Reinstall with CC=false to do without it.");
     }
     Py_XDECREF(bytes);
     Py_XDECREF(tuple);
