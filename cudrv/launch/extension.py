@@ -77,6 +77,7 @@ def extension() -> Any:
                 "pack": _pack,
                 "refuse": _refuse,
                 "restore": restore,
+                "is_neg_name": sys.intern("is_neg"),
                 "stream_keyword": sys.intern("stream"),
             }
         )

@@ -30,7 +30,7 @@ from cudrv.memory.ordering import restore, stamp
 
 Launch = Callable[..., None]
 
-_CONFIG_FORMAT = "=28s4xQ16s"  # A CUlaunchConfig.
+_CONFIG_FORMAT = "=28s4x8s16s"  # A CUlaunchConfig.
 _INTEGER_FORMATS = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_FORMATS = {"float32": "f", "float64": "d"}
 
@@ -65,7 +65,7 @@ def bind(target, bound, reference, convert, new_buffers):
             buffers = new_buffers()
         room, native, pointers, found = buffers
         try:
-            pack_into(room, 0, config._shape, state.value, config._tail, {values})
+            pack_into(room, 0, config._shape, state.native, config._tail, {values})
         except (struct.error, OverflowError):
             found = None  # Not handled here, where the reference's error would be chained to it.
         if found is None:
@@ -100,9 +100,11 @@ _VALUE = """
             return {reference}"""
 _POINTER = """
         if type(a{i}) is DeviceArray:
-            v{i}, is_array{i} = a{i}._ptr, True
+            v{i}, is_array{i} = a{i}._native, True
+        elif {is_direct} and 0 <= a{i} < 2**63:
+            v{i}, is_array{i} = a{i}.to_bytes(8, "little"), False
         else:
-            v{i}, is_array{i} = a{i} if {is_direct} else convert({i}, a{i}), False
+            v{i}, is_array{i} = a{i} if type(a{i}) is Packed else convert({i}, a{i}), False
             if v{i} is None:
                 return {reference}"""
 _ARRAY = """
@@ -123,7 +125,8 @@ _STORE = "stamp(use{i}, {writes}, state.mark)"
 def _format(rule: Rule, prepacked: bool) -> tuple[str, str | None]:
     """A parameter's `struct` format, and the type that it packs as the reference does or raises."""
     if rule.elements:
-        return "Q", None if rule.kind == "untyped" else "int"
+        # Addresses go as bytes, since `struct` is slow with large ints.
+        return "8s", None if rule.kind == "untyped" else "int"
     if prepacked:
         return f"{rule.size}s", "Packed"
     if rule.kind == "float" and rule.dtype in _FLOAT_FORMATS:
@@ -139,7 +142,7 @@ def _misfits(rule: Rule, i: int) -> str:
     if rule.elements == ANY_ELEMENT and rule.alignment == 1:
         return "False"
     declared = rule.elements & ~element_bit("uint8")
-    whole = f"(not a{i}._element_bit & {rule.elements} or v{i} % {rule.alignment})"
+    whole = f"(not a{i}._element_bit & {rule.elements} or a{i}._ptr % {rule.alignment})"
     return f"a{i}._element_bit != {declared} and {whole}" if declared.bit_count() == 1 else whole
 
 

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #define DLPACK_CUDA 2
+#define DLPACK_FLOAT 2
 #define EXACT_IN_FLOAT32 (1 << 24)
 
 /* Mirror DLTensor and DLPackExchangeAPI of DLPack 1. */
@@ -79,13 +80,25 @@ static uint32_t element_of(const Tensor *tensor) {
     return 0;
 }
 
-static bool is_contiguous(const Tensor *tensor) {
-    uint64_t dense = 1;
-    for (int axis = tensor->strides ? tensor->ndim : 0; axis-- > 0;) {
-        if (tensor->shape[axis] != 1 && (uint64_t)tensor->strides[axis] != dense) return false;
-        dense *= (uint64_t)tensor->shape[axis];
+/* The count of elements, or 0 unless they are C-contiguous. */
+static uint64_t dense_count(const Tensor *tensor) {
+    uint64_t count = 1;
+    for (int axis = tensor->ndim; axis-- > 0;) {
+        if (tensor->strides && tensor->shape[axis] != 1 && (uint64_t)tensor->strides[axis] != count)
+            return 0;
+        count *= (uint64_t)tensor->shape[axis];
     }
-    return true;
+    return count;
+}
+
+/* PyTorch's z.conj().imag is negated lazily, which DLPack does not show. Its stride gives it away,
+ * unless it has a single element. */
+static bool may_be_negated(PyObject *value) {
+    PyObject *answer = PyObject_CallMethodObjArgs(value, setup.is_neg_name, NULL);
+    if (!answer) PyErr_Clear(); /* Other libraries have no such method. */
+    bool negated = answer && answer != Py_False;
+    Py_XDECREF(answer);
+    return negated;
 }
 
 static Outcome pack_foreign(Call *call, const Rule *rule, const ExchangeTable *table,
@@ -95,9 +108,11 @@ static Outcome pack_foreign(Call *call, const Rule *rule, const ExchangeTable *t
         PyErr_Clear();
         return NEEDS_PYTHON;
     }
+    uint64_t count = dense_count(&tensor);
     if (!call->site->is_primary || tensor.device_type != DLPACK_CUDA || !tensor.data ||
-        tensor.device_id != call->site->ordinal || !is_contiguous(&tensor))
+        tensor.device_id != call->site->ordinal || !count)
         return NEEDS_PYTHON;
+    if (count == 1 && tensor.code == DLPACK_FLOAT && may_be_negated(value)) return NEEDS_PYTHON;
     if (table != call->exchange_table) {
         void *current = NULL;
         if (table->current_stream(DLPACK_CUDA, tensor.device_id, &current)) {

@@ -84,7 +84,7 @@ typedef struct {
 #define OBJECTS(X)                                                                                 \
     X(Target) X(BoundLaunch) X(Replay) X(LaunchConfig) X(TensorMap) X(DeviceArray)                 \
     X(StreamResource) X(hazards) X(exchange_tables) X(remember) X(launch) X(relaunch) X(replay)    \
-    X(pack) X(refuse) X(restore) X(stream_keyword)
+    X(pack) X(refuse) X(restore) X(stream_keyword) X(is_neg_name)
 
 /* Each driver call and its parameters, in the order of _DRIVER_CALLS in extension.py. */
 #define DRIVER_CALLS(X)                                                                            \

@@ -54,6 +54,17 @@ def test_wrong_tensors_are_refused(torch, launched):
             launched.twice(out, wrong)
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (N,)])
+def test_a_lazy_negative_is_refused(torch, launched, shape):
+    out = full(torch, 1)
+    for _ in range(2):
+        launched.twice(out[:1], out[:1])
+    assert values(out[:1]) == {4}
+    negated = torch.full(shape, 1 + 2j, device="cuda").conj().imag
+    with pytest.raises(ValueError, match="lazy conjugate or negative"):
+        launched.twice(out[:1], negated)
+
+
 def test_an_empty_tensor(torch, launched, stream):
     empty = torch.empty(0, device="cuda")
     launched.twice(empty, empty)
