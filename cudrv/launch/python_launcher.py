@@ -37,8 +37,11 @@ _FLOAT_FORMATS = {"float32": "f", "float64": "d"}
 _SOURCE = """
 def bind(target, bound, reference, convert, new_buffers):
     context, module, prepared, label = target.context, target.module, target.prepared, target.label
-    function, context_id, default_stream = target.kernel.value, context.id, target.default_stream
-    get_id, launch_kernel, remember = raw.cuCtxGetId, raw.cuLaunchKernelEx, recent_launches.append
+    context_id, default_stream, remember = context.id, target.default_stream, recent_launches.append
+    # cffi passes a pointer faster than it converts a large int.
+    get_id = ffi.cast("int(*)(void *, void *)", raw.cuCtxGetId)
+    launch_kernel = ffi.cast("int(*)(void *, void *, void *, void *)", raw.cuLaunchKernelEx)
+    function = ffi.cast("void *", target.kernel.value)
     idle = []
 
     def launch({parameters}):
@@ -70,7 +73,7 @@ def bind(target, bound, reference, convert, new_buffers):
             found = None  # Not handled here, where the reference's error would be chained to it.
         if found is None:
             return {reference}
-        pushed = (get_id(0, found) or found[0] != context_id) and context.enter()
+        pushed = (get_id(NULL, found) or found[0] != context_id) and context.enter()
         try:
             code = launch_kernel(native, function, pointers, NULL)
         finally:  # Ctrl-C may arrive just as the launch returns.
@@ -95,12 +98,14 @@ _BUILDER_PROLOGUE = """
         [{arguments}] = args"""
 # A conversion may run the user's code, so they all come before anything is checked.
 _VALUE = """
-        v{i} = a{i} if {is_direct} else convert({i}, a{i})
-        if v{i} is None:
+        if {is_direct}:
+            v{i} = a{i}
+        elif (v{i} := convert({i}, a{i})) is None:
             return {reference}"""
 _POINTER = """
         if type(a{i}) is DeviceArray:
-            v{i}, is_array{i} = a{i}._native, True
+            v{i} = a{i}._native
+            is_array{i} = True
         elif {is_direct} and 0 <= a{i} < 2**63:
             v{i}, is_array{i} = a{i}.to_bytes(8, "little"), False
         else:
@@ -109,7 +114,8 @@ _POINTER = """
                 return {reference}"""
 _ARRAY = """
         if is_array{i}:
-            held{i}, use{i} = a{i}._allocation, a{i}._use
+            held{i} = a{i}._allocation
+            use{i} = a{i}._use
             if held{i} is None or use{i} is None or use{i}.{flag} is not state or {misfits}:
                 return {reference}"""
 _STAMP = """
@@ -185,7 +191,7 @@ def _compile(rules: tuple[Rule, ...], prepacked: bool) -> tuple[Callable[..., La
     used = (DeviceArray, LaunchConfig, Packed, StreamState, pop_context, refusal, restore, stamp)
     names: dict[str, Any] = {each.__name__: each for each in used}
     names |= {"hazards": hazards, "recent_launches": recent_launches, "raw": raw, "struct": struct}
-    names |= {"NULL": ffi.NULL, "MISSING": object()}
+    names |= {"ffi": ffi, "NULL": ffi.NULL, "MISSING": object()}
     names |= {"pack_into": struct.Struct(_layout(formats)).pack_into}
     exec(compile(source, "<cudrv launcher>", "exec"), names)
     return names["bind"], formats

@@ -1,6 +1,10 @@
 /* Copies of ordinary host memory. Python has checked their types and sizes. */
 #include "launcher.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #define TRY(name, ...)                                                                             \
     do {                                                                                           \
         Result attempt = DRIVER(name, __VA_ARGS__);                                                \
@@ -110,11 +114,22 @@ static Piece piece(const Copy *copy, const Chunks *chunks, size_t index) {
     return (Piece){offset, size, chunk, chunks->events[index % 2]};
 }
 
+/* Fills an aligned chunk past the cache, where only the GPU will read it. */
+static void fill_chunk(char *chunk, const char *source, size_t size) {
+    size_t done = 0;
+#ifdef __SSE2__
+    for (; done + 16 <= size; done += 16)
+        _mm_stream_si128((__m128i *)(chunk + done), _mm_loadu_si128((const void *)(source + done)));
+    _mm_sfence();
+#endif
+    memcpy(chunk + done, source + done, size - done);
+}
+
 static Result stage_up(const Copy *copy, const Chunks *chunks, size_t count) {
     for (size_t index = 0; index < count; index++) {
         Piece next = piece(copy, chunks, index);
         if (index >= 2) TRY(cuEventSynchronize, next.event);
-        memcpy(next.chunk, copy->host + next.offset, next.size);
+        fill_chunk(next.chunk, copy->host + next.offset, next.size);
         TRY(cuMemcpyHtoDAsync_v2, copy->device + next.offset, next.chunk, next.size, copy->stream);
         TRY(cuEventRecord, next.event, copy->stream);
     }
