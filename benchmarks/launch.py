@@ -13,6 +13,7 @@ from benchmarks.harness import AXPY_PTX, c_loop, print_ratios, python_loop, take
 
 BURST, ROUNDS, N = 500, 101, 256
 C_LOOP = "C loop"
+LAUNCH = "f.launch(config, r, 2.0, x, y, 256, stream=s)"
 
 
 def peers(stream):
@@ -50,6 +51,20 @@ def attribute_configs(x):
     return {name: cudrv.LaunchConfig(2, 128, **{name: v}) for name, v in attributes.items()}
 
 
+def measure_long_path(ctx, names, c_launch):
+    """Arguments that no launcher's short path takes."""
+    kinds = {
+        "pinned host arrays": [ctx.alloc_pinned(N, "float32") for _ in range(3)],
+        "CuPy arrays": [cupy.zeros(N, "float32") for _ in range(3)],
+    }
+    loops = {C_LOOP: c_launch}
+    for name, arrays in kinds.items():
+        loops[f"cudrv on {name}"] = python_loop(
+            LAUNCH, names | dict(zip("rxy", arrays, strict=True))
+        )
+    print_ratios("Launch off the short path", take_turns(loops, 100, 21, ctx.synchronize), C_LOOP)
+
+
 def main():
     """Print the tables, and return the first one's ratios."""
     ctx = cudrv.Context(0)
@@ -68,13 +83,12 @@ def main():
         "builder": f.launch_builder(s).args(r, 2.0, x, y, N),
     }
     bare = f.handle, s.handle, r.ptr, x.ptr, y.ptr
-    launch = "f.launch(config, r, 2.0, x, y, 256, stream=s)"
     contenders = {
         C_LOOP: c_loop("launch", *bare),
         "cudrv builder": python_loop("builder.launch(config)", names),
-        "cudrv launch": python_loop(launch, names),
+        "cudrv launch": python_loop(LAUNCH, names),
         "cudrv on PyTorch tensors": python_loop("f.launch(config, tr, 2.0, tx, ty, 256)", names),
-        "cudrv Python launcher": python_loop(launch.replace("f.", "in_python."), names),
+        "cudrv Python launcher": python_loop(LAUNCH.replace("f.", "in_python."), names),
         **peers(s),
     }
     print(f"{ctx.name}, launcher: {cudrv.launcher()}")
@@ -83,17 +97,18 @@ def main():
 
     waiting = {
         C_LOOP: c_loop("launch_and_wait", *bare),
-        "cudrv, on the stream": python_loop(f"{launch}; s.synchronize()", names),
-        "cudrv, on the whole context": python_loop(f"{launch}; ctx.synchronize()", names),
+        "cudrv, on the stream": python_loop(f"{LAUNCH}; s.synchronize()", names),
+        "cudrv, on the whole context": python_loop(f"{LAUNCH}; ctx.synchronize()", names),
     }
     print_ratios("Launch and synchronise", take_turns(waiting, 200, ROUNDS, s.synchronize), C_LOOP)
 
     for name, config in attribute_configs(x).items():
         pair = {
             C_LOOP: c_loop("launch_with", *bare, config._attributes),
-            "cudrv": python_loop(launch, names | {"config": config}),
+            "cudrv": python_loop(LAUNCH, names | {"config": config}),
         }
         print_ratios(f"Launch with {name}", take_turns(pair, BURST, 51, s.synchronize), C_LOOP)
+    measure_long_path(ctx, names, contenders[C_LOOP])
     torch.cuda.set_stream(torch.cuda.default_stream())
     cupy.cuda.Stream.null.use()
     return ratios

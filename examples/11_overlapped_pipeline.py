@@ -22,21 +22,21 @@ source[:] = np.arange(chunks * n).reshape(chunks, n) % 1000
 device = ctx.default_stream.alloc((chunks, n), "float32")
 
 
-def run(streams):
-    """Deal the chunks out to the streams, and return the milliseconds that they take."""
+def run(up, work, down):
+    """Send each chunk through the three streams, and return the milliseconds that it all takes."""
     result[:] = 0
     start = time.perf_counter()
-    for index, chunk in enumerate(device):  # Disjoint slices do not wait for each other.
-        stream = streams[index % len(streams)]
-        stream.memcpy_htod(source[index], chunk, blocking=False)
-        axpy.launch(config, chunk, 2.0, chunk, chunk, n, stream=stream)
-        stream.memcpy_dtoh(chunk, result[index], blocking=False)
+    # cudrv orders the three steps of one chunk. Disjoint slices do not wait for each other.
+    for index, chunk in enumerate(device):
+        up.memcpy_htod(source[index], chunk, blocking=False)
+        axpy.launch(config, chunk, 2.0, chunk, chunk, n, stream=work)
+        down.memcpy_dtoh(chunk, result[index], blocking=False)
     ctx.synchronize()  # Only now may the host read `result`, or change `source`.
     elapsed = time.perf_counter() - start
     assert np.array_equal(result, 3 * source)
     return 1000 * elapsed
 
 
-streams = [ctx.new_stream() for _ in range(4)]
-run(streams)  # A first run is slower.
-print(f"One stream: {run(streams[:1]):.1f} ms. Four streams: {run(streams):.1f} ms.")
+streams = [ctx.new_stream() for _ in range(3)]
+for label, chosen in (("One stream", streams[:1] * 3), ("Three streams", streams)):
+    print(f"{label}: {min(run(*chosen) for _ in range(3)):.1f} ms, the best of three runs")

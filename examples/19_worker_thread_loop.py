@@ -1,4 +1,4 @@
-"""A loop that answers each reading within microseconds, on a thread of its own.
+"""A low-latency loop that answers each reading, on a thread of its own.
 
 The thread needs no set-up. All that is slow happens before the loop: the arguments are packed once,
 and the kernel reads and writes pinned memory, so a step is one launch and one wait, with no copy.
@@ -31,7 +31,9 @@ def serve(readings):
     stream = ctx.new_stream(priority=-1)  # Ahead of other streams' waiting blocks.
     reading, answer = (ctx.alloc_pinned(CHANNELS, "float32") for _ in range(2))
     peak = stream.alloc_zeros(CHANNELS, "float32")
-    step = track_peak.launch_builder(stream).args(answer, peak, reading)
+    # A pinned array is checked again at each launch, and its address is not. Addresses are safe
+    # here, since the arrays outlive the last wait.
+    step = track_peak.launch_builder(stream).args(answer.ctypes.data, peak, reading.ctypes.data)
     config = cudrv.LaunchConfig(1, CHANNELS)
     answers, seconds = np.empty_like(readings), np.empty(len(readings))
     for index, values in enumerate(readings):
