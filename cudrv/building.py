@@ -15,7 +15,7 @@ from cudrv.code.bundle import Bundle
 from cudrv.code.fatbin_writer import write_lto_fatbin
 from cudrv.code.image import ptx_image
 from cudrv.code.text import LTO_MAGIC, printable
-from cudrv.device_code import ArchName, DeviceCode, Source, path_of
+from cudrv.device_code import ArchName, DeviceCode, Source, cuda_source_path, path_of
 from cudrv.errors import DriverUnavailableError, InvalidCodeError
 from cudrv.system import local_target
 from cudrv.toolchain import link_inputs
@@ -221,6 +221,6 @@ def _lto_ir(item: object) -> bytes | None:
 
 
 def _link_input(item: Source, arch: Arch, options: Options) -> DeviceCode:
-    if (path := path_of(item)) and path.suffix.lower() == ".cu":
+    if path := cuda_source_path(item):
         return _compile(path, arch, _front_end(options), ["-rdc=true"])
     return DeviceCode(item)
