@@ -176,6 +176,11 @@ def ctx(request):
     return cudrv.Context(0)
 
 
+@pytest.fixture
+def stream(ctx):
+    return ctx.new_stream()
+
+
 @pytest.fixture(params=["c", "python"])
 def launcher(request, monkeypatch):
     """Each launcher in turn, for the functions that the test loads and the scripts that it runs."""

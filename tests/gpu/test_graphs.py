@@ -17,16 +17,6 @@ LATE = 30  # Milliseconds.
 
 
 @pytest.fixture
-def stream(ctx):
-    return ctx.new_stream()
-
-
-@pytest.fixture
-def steps(ctx):
-    return load_steps(ctx)
-
-
-@pytest.fixture
 def x(stream):
     return stream.clone_htod(VALUES)
 

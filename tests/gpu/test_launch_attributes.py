@@ -8,19 +8,8 @@ import numpy as np
 import pytest
 
 from cudrv import AccessPolicyWindow, DeviceAttribute, LaunchConfig, LaunchError
-from tests.support.graph_kernels import load_steps
 
 ONE = LaunchConfig(1, 1)
-
-
-@pytest.fixture
-def stream(ctx):
-    return ctx.new_stream()
-
-
-@pytest.fixture
-def steps(ctx):
-    return load_steps(ctx)
 
 
 def node_field(graph, name):

@@ -21,11 +21,6 @@ LARGE = 2 << 20  # Elements: too many to be kept as a spare block.
 
 
 @pytest.fixture
-def stream(ctx):
-    return ctx.new_stream()
-
-
-@pytest.fixture
 def affine(ctx, launcher):
     return load_steps(ctx).affine
 
@@ -181,30 +176,30 @@ def test_arrays_made_and_dropped_in_a_capture(driver, ctx, stream, launcher, r, 
     assert not stream.clone_dtoh(kept).any()
 
 
-@pytest.mark.parametrize("replays", [0, 2], ids=["first", "later"])
-def test_a_replay_waits_for_an_earlier_write(driver, ctx, stream, launcher, r, x, replays):
+@pytest.fixture(params=[0, 2], ids=["first", "later"])
+def x_to_r(request, stream, launcher, r, x):
+    """A graph that copies `x` to `r`, before its first replay or after two."""
     with stream.capture() as graph:
         stream.memcpy_dtod(x, r)
-    for _ in range(replays):
+    for _ in range(request.param):
         graph.launch()
+    return graph
+
+
+def test_a_replay_waits_for_an_earlier_write(driver, ctx, stream, x_to_r, r, x):
     other = ctx.new_stream()
     with driver.hold(other):
         other.memset_zeros(x)
-        graph.launch()
+        x_to_r.launch()
         assert not stream.is_complete()
     assert not stream.clone_dtoh(r).any()
 
 
-@pytest.mark.parametrize("replays", [0, 2], ids=["first", "later"])
-def test_only_conflicting_uses_wait_for_a_replay(driver, ctx, stream, launcher, r, x, replays):
-    with stream.capture() as graph:
-        stream.memcpy_dtod(x, r)
-    for _ in range(replays):
-        graph.launch()
+def test_only_conflicting_uses_wait_for_a_replay(driver, ctx, stream, x_to_r, r, x):
     stream.synchronize()
     bystander, reader, writer = (ctx.new_stream() for _ in range(3))
     with driver.hold(stream):
-        graph.launch()
+        x_to_r.launch()
         bystander.clone_dtod(x)
         copy = reader.clone_dtod(r)
         writer.memset_zeros(x)

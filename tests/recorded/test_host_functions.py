@@ -11,11 +11,6 @@ from tests.support.graph_kernels import load_steps, one_of_everything
 from tests.support.scripts import run_script
 
 
-@pytest.fixture
-def stream(ctx):
-    return ctx.new_stream()
-
-
 def fail(message):
     raise KeyError(message)
 

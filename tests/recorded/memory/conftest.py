@@ -30,11 +30,6 @@ def kernels(ctx, launcher):
 
 
 @pytest.fixture
-def stream(ctx):
-    return ctx.new_stream()
-
-
-@pytest.fixture
 def other(ctx):
     return ctx.new_stream()
 
