@@ -52,6 +52,7 @@ from tests.stress.test_random_walk import (
 from tests.stress.test_refusals import test_bad_code_is_explained
 from tests.stress.test_waiting import (
     test_a_consumer_may_drop_what_host_functions_put_in_a_bounded_queue,
+    test_a_first_large_copy_needs_no_builtin_that_python_removes_at_exit,
     test_a_first_large_copy_works_in_a_finaliser_at_exit,
     test_allocating_while_another_thread_begins_and_ends_captures,
     test_dropped_exports_break_no_capture_and_are_reclaimed_after_it,
