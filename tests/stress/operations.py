@@ -58,6 +58,7 @@ class World:
         self.shareable = ctx.alloc_shareable(64, "int32")
         self.shared_event = ctx.new_event(interprocess=True)
         self.x, self.y = (self.stream.clone_htod(self.host) for _ in range(2))
+        self.zero = self.stream.alloc_zeros(1, "int32")  # Unwritten, so that a loop on it ends.
         self.module = ctx.load_module(PTX)
         self.step = self.module.load_function("step", SIGNATURE)
         self.untyped = self.module.load_function("step")
@@ -86,7 +87,7 @@ class World:
     def capture_conditional(self, name):
         with self.stream.capture() as graph:
             fork = self.stream.fork()
-            with getattr(self.stream, name)(self.x[:1]):
+            with getattr(self.stream, name)(self.zero):
                 self.launch(stream=fork)
         graph.launch()
         return graph, fork
