@@ -64,6 +64,7 @@ class Context(Resource[ContextState]):
     def _adopt(self, state: ContextState) -> Self:
         self._state = state
         self._key = state.key
+        state.openers[id(self)] = self
         self._per_thread_stream: Stream | None = None
         self._default_stream: Stream | None = uninitialised(Stream)._adopt(default_stream(state))
         return self
@@ -352,12 +353,17 @@ class Context(Resource[ContextState]):
                 checked.cuProfilerStop()
 
     def close(self) -> None:
-        """Release this reference. Objects that were created from the context keep it alive."""
+        """Release this reference. Objects that were created from the context keep it alive.
+
+        Closing the last open one waits for the context's work if frees are pending behind it.
+        """
         state, self._state = self._state, None
         self._default_stream = self._per_thread_stream = None
-        if state is not None and exports.is_unsettled(state):
-            with contextlib.suppress(Error, ValueError):  # After a fault, or in a capture.
-                exports.settle(state)
+        if state is not None:
+            state.openers.pop(id(self), None)
+            if not state.openers:
+                with contextlib.suppress(Error, ValueError):  # After a fault, or in a capture.
+                    exports.settle_if_harmless(state)
 
     def __copy__(self) -> Self:
         return self

@@ -12,9 +12,10 @@ from cudrv._copies.sides import OnHost, check_match, is_linear, texture_geometry
 from cudrv._copies.staging import SMALLEST_STAGED, staged_copy
 from cudrv._interop.arrays import ArrayView
 from cudrv._memory.elements import HostArray, array_at, is_native
-from cudrv._memory.host_regions import Mapped, host_address, locate
+from cudrv._memory.host_regions import Mapped, host_address, locate, overlaps_region
 from cudrv._runtime.handles import backlog, collect
 from cudrv._runtime.ordering import NOT_ON_DEVICE, Allocation, Operand, held, run
+from cudrv._runtime.queue import has_host_functions
 from cudrv._runtime.stream_state import StreamState
 from cudrv.driver import checked, ffi
 
@@ -47,7 +48,8 @@ def transfer(
         transfer_dense = partial(_transfer_dense, stream, device, upload, any_strides)
         if mapped is not None:
             operands.append(_host_operand(mapped, address, array, not upload))
-        if dense and is_native(array.dtype) and (mapped is None or mapped.to_the_end):
+        is_pageable = mapped is None and not overlaps_region(array, address)
+        if dense and is_native(array.dtype) and (mapped.to_the_end if mapped else is_pageable):
             transfer_dense(array, address, operands, blocking)
             return
         if not blocking:
@@ -56,7 +58,7 @@ def transfer(
                 "byte order. Any other array is copied through a temporary array, so use "
                 "blocking=True."
             )
-        if mapped is not None or _has_host_functions(stream):  # Queued work may use the array.
+        if not is_pageable or has_host_functions(stream.context):  # Queued work may use the array.
             run(stream, operands[1:], None)
             stream.wait()
         native = array.dtype.newbyteorder("=")
@@ -71,10 +73,6 @@ def _host_operand(mapped: Mapped, address: int, array: HostArray, writes: bool) 
     if isinstance(memory, Allocation) and not array.flags.c_contiguous:
         return memory, memory.ptr, memory.ptr + memory.nbytes, writes
     return memory, address, address + array.nbytes, writes
-
-
-def _has_host_functions(stream: StreamState) -> bool:
-    return stream.queue.callback_epoch > stream.queue.done
 
 
 def _queue_copy(stream: StreamState, host: int, device: int, nbytes: int, upload: bool) -> None:
@@ -108,8 +106,9 @@ def _transfer_dense(
         host = host._replace(strides=None)
         in_rows = box_copy(stream, *((host, device) if upload else (device, host)), any_strides)
     is_large = nbytes >= SMALLEST_STAGED and not in_rows
-    # The host reads pageable memory at once, so a host function that writes it must have run.
-    if is_pageable and (is_large or (upload and _has_host_functions(stream))):
+    # The host reads pageable memory at once, so a host function that writes it must have run. That
+    # may be on any stream that this one has waited for.
+    if is_pageable and (is_large or (upload and has_host_functions(context))):
         run(stream, operands, None)
         stream.wait()
         done = staged_copy(context, address, ptr, nbytes, upload) if is_large else 0

@@ -15,6 +15,7 @@ from cudrv._runtime.context_wait import (
     wait_for_context,
 )
 from cudrv._runtime.handles import ContextKey, backlog, collect
+from cudrv._runtime.queue import has_host_functions
 
 _BATCH_BYTES = 64 << 20
 _LEAST_BYTES = _BATCH_BYTES // 64
@@ -50,10 +51,13 @@ def reclaim(context: ContextState) -> None:
         _forget(context, batch)
 
 
-def is_unsettled(context: ContextState) -> bool:
-    """Whether some release is waiting for the context's work."""
+def settle_if_harmless(context: ContextState) -> None:
+    """Settle if a release is waiting, unless that could end a capture or cause a deadlock."""
     waiting = (each.waits_for(context.key) for each in list(backlog))
-    return bool(_dropped.get(context.key)) or any(waiting)
+    if (_dropped.get(context.key) or any(waiting)) and not (
+        sees_capture(context) or has_host_functions(context)
+    ):
+        settle(context)
 
 
 def settle(context: ContextState) -> None:

@@ -19,6 +19,8 @@ _regions: list[tuple[int, int, weakref.ref[Allocation]]] = []
 registered: dict[int, HostArray] = {}
 """The registered arrays, by address. If an interrupt loses a release, the array leaks, which is
 safer than NumPy reusing memory that is still registered."""
+closed: set[int] = set()
+"""The addresses in `registered` that have no region any more, and are about to be unpinned."""
 _Result = TypeVar("_Result")
 _start = operator.itemgetter(0)
 _ASKED = ffi.new(
@@ -89,9 +91,17 @@ def wrapped(context: ContextState, ptr: int, nbytes: int, owner: object) -> Allo
 def add_region(allocation: Allocation, device_ptr: int) -> Allocation:
     """Register `allocation`, so that any NumPy array in its memory is recognized as part of it."""
     allocation.device_ptr = device_ptr
-    start, stop, remove = allocation.ptr, allocation.ptr + allocation.nbytes, _regions.remove
-    reference = weakref.ref(allocation, lambda dead: remove((start, stop, dead)))
-    _search(bisect.insort, (start, stop, reference))
+    start, stop = allocation.ptr, allocation.ptr + allocation.nbytes
+    # Module globals may be gone when the allocation dies at shutdown.
+    remove, is_registered, close = _regions.remove, registered.__contains__, closed.add
+
+    def forget(dead: weakref.ref[Allocation]) -> None:
+        if is_registered(start):
+            close(start)
+        remove((start, stop, dead))
+
+    closed.discard(start)
+    _search(bisect.insort, (start, stop, weakref.ref(allocation, forget)))
     return allocation
 
 
@@ -113,6 +123,16 @@ def find_region(address: int) -> Allocation | None:
     return None
 
 
+def overlaps_region(array: HostArray, address: int) -> bool:
+    """Whether a region of ours has any of the addresses that `array`, at `address`, spans."""
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    first = address + sum(reach for reach in reaches if reach < 0)
+    last = first + sum(map(abs, reaches)) + array.itemsize - 1
+    index = _search(bisect.bisect, last)
+    nearby = _regions[max(index - 2, 0) : index + 1]
+    return any(start <= last and first < stop for start, stop, _ in nearby)
+
+
 def locate(context: ContextState, address: int, nbytes: int, owner: object) -> Mapped | None:
     """The device mapping of `owner`'s host memory, or `None` if its first byte is pageable."""
     if region := find_region(address):
@@ -123,7 +143,10 @@ def locate(context: ContextState, address: int, nbytes: int, owner: object) -> M
         return None
     last = address_info(context, address + nbytes - 1)
     # An array whose `PinnedRegion` is closed is unpinned as soon as the context is idle.
-    is_closed = any(0 <= address - start < each.nbytes for start, each in [*registered.items()])
+    is_closed = any(
+        (array := registered.get(start)) is not None and 0 <= address - start < array.nbytes
+        for start in [*closed]
+    )
     return Mapped(held(owner)[0], first.device_pointer, last is not None and not is_closed)
 
 

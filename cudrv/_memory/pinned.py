@@ -11,6 +11,7 @@ from cudrv._memory.elements import HostArray, Shape, array_at, checked_shape, el
 from cudrv._memory.host_regions import (
     add_region,
     address_info,
+    closed,
     find_region,
     host_address,
     registered,
@@ -91,6 +92,7 @@ class PinnedRegion(Resource[_Registration]):
 def _unregister(start: int) -> None:
     lib.cuMemHostUnregister(ffi.cast("void *", start))
     registered.pop(start, None)
+    closed.discard(start)
 
 
 def _register(context: ContextState, start: int, array: HostArray) -> None:

@@ -249,18 +249,23 @@ static void dealloc(PyObject *object) {
     Py_DECREF(AllocationType);
 }
 
-/* host_regions.find_region, if it has all of these bytes. */
-Allocation *find_region(int64_t address, int64_t nbytes) {
+/* host_regions.find_region, if it has all of these bytes, and host_regions.overlaps_region. */
+Allocation *find_region(int64_t address, int64_t nbytes, bool *overlaps) {
+    *overlaps = false;
     Py_ssize_t low = 0, high = Py_SIZE(shared.host_regions);
     while (low < high) {
         Py_ssize_t middle = low + (high - low) / 2;
         int64_t bounds[2] = {0};
         PyObject *entry = list_item(shared.host_regions, middle), *region = NULL;
         if (!unpack_numbers(entry, 0, 2, bounds)) high = low;
-        else if (address < bounds[0]) high = middle;
+        else if (address + nbytes <= bounds[0]) high = middle;
         else if (address >= bounds[1]) low = middle + 1;
-        else if (high = low, address + nbytes <= bounds[1])
-            region = PyObject_CallNoArgs(PyTuple_GetItem(entry, 2));
+        else {
+            high = low;
+            *overlaps = true;
+            if (bounds[0] <= address && address + nbytes <= bounds[1])
+                region = PyObject_CallNoArgs(PyTuple_GetItem(entry, 2));
+        }
         Py_XDECREF(entry);
         if (is_record(region, AllocationType)) return (Allocation *)region;
         Py_XDECREF(region);

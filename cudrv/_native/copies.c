@@ -135,10 +135,11 @@ static Outcome submit_transfer(Work *work, void *details) {
 }
 
 /* Whether the driver's own copy serves for host memory that is not one of our regions. */
-static Outcome check_small_pageable(Work *work, int64_t address, int64_t nbytes) {
-    const Queue *queue = work->stream->queue;
-    if (nbytes >= SMALLEST_STAGED || !queue->context->stages_pageable ||
-        !work->operands->allocation->capacity || queue->callback_epoch > queue->done)
+static Outcome check_small_pageable(Work *work, int64_t address, int64_t nbytes, bool is_upload) {
+    const Context *context = work->stream->context;
+    if (nbytes >= SMALLEST_STAGED || !context->stages_pageable ||
+        !work->operands->allocation->capacity ||
+        (is_upload && context->callbacks_queued != context->callbacks_done))
         return NEEDS_PYTHON;
     int asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE, memory_type = 0;
     void *answer = &memory_type;
@@ -164,10 +165,11 @@ static Outcome transfer(Work *work, Rows rows, PyObject *host, int64_t address, 
     bool capturing = false;
     if (blocks && is_capturing(work->stream->value, &capturing)) return FAILED;
     if (capturing) return NEEDS_PYTHON;
-    Allocation *region = find_region(address, nbytes);
-    Outcome outcome = region   ? add_allocation(work, region, address, address + nbytes, !is_upload)
-                      : blocks ? check_small_pageable(work, address, nbytes)
-                               : NEEDS_PYTHON;
+    bool overlaps;
+    Allocation *region = find_region(address, nbytes, &overlaps);
+    Outcome outcome = NEEDS_PYTHON;
+    if (region) outcome = add_allocation(work, region, address, address + nbytes, !is_upload);
+    else if (blocks && !overlaps) outcome = check_small_pageable(work, address, nbytes, is_upload);
     Py_XDECREF((PyObject *)region);
     if (outcome) return outcome;
     bool waits = blocks && (region || !is_upload || is_in_rows(&copy));

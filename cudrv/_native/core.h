@@ -16,7 +16,7 @@
 #include "driver.h"
 #include "records.h"
 
-#define ABI 4 /* As in __init__.py. */
+#define ABI 5 /* As in __init__.py. */
 
 typedef enum { FAILED = -1, DONE, NEEDS_PYTHON } Outcome;
 
@@ -159,7 +159,7 @@ extern PyType_Spec allocation_spec;
 static inline Outcome stamp_use(Allocation *self, Queue *queue, int64_t start, int64_t stop,
                                 bool writes, int64_t epoch);
 Allocation *allocate(Stream *stream, int64_t nbytes);
-Allocation *find_region(int64_t address, int64_t nbytes);
+Allocation *find_region(int64_t address, int64_t nbytes, bool *overlaps);
 
 /* ordering.c. An operand is one of our allocations, or else has the fields of a Borrowed. */
 typedef struct {

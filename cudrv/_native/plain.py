@@ -40,6 +40,8 @@ class Context:
     recycles: int = 0
     stages_pageable: int = 0
     cached_bytes: int = 0
+    callbacks_queued: int = 0
+    callbacks_done: int = 0
     handle: Any = None
     streams: dict[int, Any]
     spare_events: list[int]

@@ -164,7 +164,8 @@ static Outcome read_pinned(PyObject *value, Array *array) {
     int64_t address = (int64_t)(uintptr_t)view.buf, nbytes = view.len;
     array->is_read_only = view.readonly;
     PyBuffer_Release(&view);
-    Allocation *region = nbytes > element.size ? find_region(address, nbytes) : NULL;
+    bool overlaps;
+    Allocation *region = nbytes > element.size ? find_region(address, nbytes, &overlaps) : NULL;
     if (!region) return NEEDS_PYTHON;
     array->bit = element.bit;
     array->device_ptr = region->device_ptr + address - region->ptr;

@@ -15,8 +15,9 @@
 
 #define Context_FIELDS(N, O, M)                                                                    \
     N(value) N(id) N(ordinal) N(is_primary) N(may_stay_current) N(tracking) N(has_many_streams)    \
-    N(has_printf) N(syncs) N(recycles) N(stages_pageable) N(cached_bytes) M(handle, ANY)           \
-    O(streams, DICT) O(spare_events, LIST) O(spare_timing_events, LIST)
+    N(has_printf) N(syncs) N(recycles) N(stages_pageable) N(cached_bytes) N(callbacks_queued)      \
+    N(callbacks_done) M(handle, ANY) O(streams, DICT) O(spare_events, LIST)                        \
+    O(spare_timing_events, LIST)
 #define Capture_FIELDS(N, O, M) N(is_forked) O(launches, LIST)
 #define Queue_FIELDS(N, O, M)                                                                      \
     N(value) N(epoch) N(stamped) N(done) N(eager) N(is_passed) N(callback_epoch) N(held_weight)    \

@@ -34,7 +34,7 @@ class ContextState(core.Context):
 
     Its internal streams and its memory pool are raw handles in `cleanups`, and its events are in
     `events`. As `Handle`s they would keep the context alive forever. `streams` and `queues` hold
-    weak references, by stream handle and by serial number.
+    weak references, by stream handle and by serial number, and `openers` the open `Context`s by id.
     """
 
     handle: Handle
@@ -54,6 +54,7 @@ class ContextState(core.Context):
         self.lock = threading.RLock()
         self.streams = {}
         self.queues: dict[int, weakref.ref[Any]] = {}
+        self.openers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self.events: set[int] = set()
         self.spare_events = []
         self.spare_timing_events = []

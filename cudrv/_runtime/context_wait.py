@@ -20,9 +20,11 @@ def has_capture(context: ContextState) -> bool:
     return any(queue.capture is not None for queue in live_queues(context))
 
 
-def library_streams(ordinal: int) -> list[int]:
-    """This thread's current stream on a device, in each library that is imported and started."""
-    streams = []
+def library_streams(context: ContextState) -> list[int]:
+    """This thread's current stream in `context`, in each library that is imported and started."""
+    if not context.is_primary:
+        return []
+    streams, ordinal = [], context.ordinal
     torch = getattr(sys.modules.get("torch"), "cuda", None)
     if hasattr(torch, "current_stream") and torch is not None and torch.is_initialized():
         streams.append(torch.current_stream(ordinal).cuda_stream)
@@ -38,7 +40,7 @@ def sees_capture(context: ContextState) -> bool:
         return any(
             queue.capture is not None or queue.visit(partial(is_capturing, queue.value))
             for queue in live_queues(context)
-        ) or bool(context.is_primary and any(map(is_capturing, library_streams(context.ordinal))))
+        ) or any(map(is_capturing, library_streams(context)))
 
 
 def _wait_on_helper_thread(context: ContextState) -> None:

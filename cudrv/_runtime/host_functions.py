@@ -90,6 +90,7 @@ def submit_with_host_functions(stream: StreamState, submit: Callable[[], object]
         finally:
             if stream.queue.capture is None:
                 stream.queue.callback_epoch = stream.queue.epoch
+                stream.context.callbacks_queued += 1
 
 
 def enqueue(stream: StreamState, function: Callable[[], object]) -> None:

@@ -2,46 +2,52 @@
 
 `cuMemFree`, `cuMemFreeHost`, `cuMemHostUnregister`, `cuIpcCloseMemHandle` and `cuModuleUnload` all
 do that, and they stall other threads' launches meanwhile. They are therefore deferred until every
-stream that cudrv knows is idle. Until then, an allocation of the same kind and size reuses the
+stream that cudrv can see is idle. Until then, an allocation of the same kind and size reuses the
 block.
 """
 
 from __future__ import annotations
 
+import itertools
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
 from cudrv._runtime.context_state import ContextState
+from cudrv._runtime.context_wait import library_streams
 from cudrv._runtime.handles import CONTEXT_IS_GONE, ContextKey, Handle, Release, backlog, release
-from cudrv._runtime.queue import live_queues
+from cudrv._runtime.queue import has_host_functions, is_capturing, live_queues
 from cudrv._runtime.scopes import relaxed
+from cudrv._runtime.waiting import is_ready
 from cudrv.errors import DriverError
 
 MAX_WAITING_BYTES = 1 << 30
+_serials = itertools.count()
 
 host_function_gate = threading.RLock()
 """Held during such a release, so that no host function is queued for it to wait behind."""
 
 
 class _Waiting(NamedTuple):
-    context: ContextState
     nbytes: int
     job: Release
 
 
 class IdleReleases:
-    """One context's deferred releases, grouped by the kind of allocation that could reuse each."""
+    """One context's deferred releases, indexed by the kind of allocation that could reuse each."""
 
     def __init__(self, context: ContextState) -> None:
-        self._key = context.key
-        self._waiting: dict[Hashable, list[_Waiting]] = {}
+        self._key, self._context = context.key, weakref.ref(context)  # Its releases keep it alive.
+        self._waiting: dict[int, _Waiting] = {}
+        self._by_kind: dict[Hashable, list[int]] = {}  # Losing an entry only loses a reuse.
         self.nbytes = 0
 
     def add(self, kind: Hashable, waiting: _Waiting) -> None:
         """Add a release, and run it now if the context is idle."""
-        self._waiting.setdefault(kind, []).append(waiting)
+        self._waiting[serial := next(_serials)] = waiting
+        self._by_kind.setdefault(kind, []).append(serial)
         self.nbytes += waiting.nbytes
         backlog[self] = None
         self.collect()
@@ -49,15 +55,16 @@ class IdleReleases:
     def take(self, kind: Hashable) -> Release | None:
         """Withdraw a release of this kind, if there is one."""
         try:
-            waiting = self._waiting[kind].pop()
+            return self._withdraw(self._by_kind[kind].pop())
         except LookupError:
+            return None
+
+    def _withdraw(self, serial: int) -> Release | None:
+        waiting = self._waiting.pop(serial, None)
+        if waiting is None:
             return None
         self.nbytes -= waiting.nbytes
         return waiting.job
-
-    def kinds(self) -> list[Hashable]:
-        """The kinds that may have a release waiting."""
-        return list(self._waiting)
 
     def collect(self, may_wait: bool = False) -> None:
         """Run the releases if the context is idle.
@@ -74,15 +81,16 @@ class IdleReleases:
                 host_function_gate.release()
 
     def _collect(self, may_wait: bool) -> None:
-        lists = list(self._waiting.values())
-        first = next((each for waiting in lists for each in waiting[:1]), None)
-        if first is not None and not _may_release(first.context, may_wait):
-            return
-        for kind in self.kinds():
-            while job := self.take(kind):
-                release(job)
+        context = self._context() if self._waiting else None
+        if context is not None:
+            if not _may_release(context, may_wait):
+                return
+            self._by_kind.clear()
+            for serial in list(self._waiting):
+                if job := self._withdraw(serial):
+                    release(job)
         backlog.pop(self, None)
-        if any(list(self._waiting.values())):  # Another thread added one meanwhile.
+        if self._waiting:  # Another thread, or one of these releases, added one meanwhile.
             backlog[self] = None
 
     def waits_for(self, context: ContextKey) -> bool:
@@ -93,10 +101,12 @@ class IdleReleases:
 def _may_release(context: ContextState, may_wait: bool) -> bool:
     try:
         with context.current(), relaxed():
-            queues = live_queues(context)
             if may_wait:
-                return all(queue.has_finished(queue.callback_epoch) for queue in queues)
-            return all(queue.is_idle() for queue in queues)
+                return not has_host_functions(context)
+            return all(queue.is_idle() for queue in live_queues(context)) and all(
+                is_capturing(stream) or is_ready("cuStreamQuery", stream)
+                for stream in library_streams(context)
+            )
     except DriverError as error:
         return error.code in CONTEXT_IS_GONE
 
@@ -110,12 +120,12 @@ def released_when_idle(
     parents: object = None,
 ) -> Handle:
     """Take ownership of a handle whose release, `action(value)`, waits for the whole context."""
-    waiting = _Waiting(context, nbytes, Release(context.key, action, value, (context, parents)))
-    return context.own_handle(value, partial(_put_off, kind, waiting))
+    waiting = _Waiting(nbytes, Release(context.key, action, value, (context, parents)))
+    return context.own_handle(value, partial(_put_off, context, kind, waiting))
 
 
-def _put_off(kind: Hashable, waiting: _Waiting, _: int) -> None:
-    waiting.context.part(IdleReleases).add(kind, waiting)
+def _put_off(context: ContextState, kind: Hashable, waiting: _Waiting, _: int) -> None:
+    context.part(IdleReleases).add(kind, waiting)
 
 
 def take_over(context: ContextState, kind: Hashable) -> int | None:

@@ -280,6 +280,17 @@ def live_queues(context: ContextState) -> list[Queue]:
     return [queue for reference in list(context.queues.values()) if (queue := reference())]
 
 
+def has_host_functions(context: ContextState) -> bool:
+    """Whether a host function on any of the context's streams may not have returned yet."""
+    queued = context.callbacks_queued
+    if queued == context.callbacks_done:
+        return False
+    if not all(queue.has_finished(queue.callback_epoch) for queue in live_queues(context)):
+        return True
+    context.callbacks_done = queued  # A race can only leave it lower, which is safe.
+    return False
+
+
 def lease(queue: Queue, owned: bool, owner: object) -> Handle:
     """A handle whose release retires `queue`, and destroys its stream if that is `owned`."""
     context, retire = queue.context, partial(queue.retire, owned)

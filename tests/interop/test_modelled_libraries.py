@@ -38,6 +38,20 @@ def test_an_array_off_the_current_device_has_its_own_devices_stream(
     assert module.machine.device == 0
 
 
+@pytest.mark.parametrize("library", ["cupy", "older_torch"])
+def test_a_free_that_waits_is_put_off_while_a_librarys_stream_is_busy(
+    driver, ctx, monkeypatch, library
+):
+    module = getattr(libraries, f"model_{library}")(monkeypatch, [ctx])
+    module.cuda.is_initialized = lambda: True
+    pinned = ctx.alloc_pinned(4, "int32")
+    with driver.hold(module.machine.streams[0]):
+        del pinned
+        assert not driver.calls_to("cuMemFreeHost")
+    ctx.synchronize()
+    assert len(driver.calls_to("cuMemFreeHost")) == 1
+
+
 def test_cupy_works_without_its_private_attribute(driver, ctx, kernels, monkeypatch):
     array = libraries.model_cupy(monkeypatch, [ctx]).ndarray(ctx)
     del array._c_contiguous

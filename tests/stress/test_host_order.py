@@ -1,5 +1,7 @@
 """Memory is read and written in stream order, on the host too, and through any handle or view."""
 
+import itertools
+import mmap
 import pickle
 import subprocess
 import sys
@@ -31,12 +33,30 @@ def test_a_converted_upload_follows_a_download_into_the_same_memory(rig):
 
 
 @isolated
+def test_an_upload_follows_a_download_into_a_pinned_part_of_its_source(rig):
+    stream, host = rig.ctx.new_stream(), np.frombuffer(mmap.mmap(-1, 3 * 4096), "int32")
+    sevens, middle = stream.clone_htod(np.full(1024, 7, "int32")), host[1024:2048]
+    with rig.ctx.pin(middle):
+        for view in (host, host[:2048], host[1024:], host[::2], host[::-1], host.reshape(2, -1).T):
+            out, host[:] = stream.alloc(view.shape, "int32"), 0
+            rig.hold(stream, 0.05)
+            stream.memcpy_dtoh(sevens, middle, blocking=False)
+            stream.memcpy_htod(view, out)
+            np.testing.assert_array_equal(stream.clone_dtoh(out), view)
+            assert (middle == 7).all()
+
+
+@isolated
 def test_an_upload_follows_a_host_function_that_writes_its_source(rig):
     stream, host = rig.ctx.new_stream(), np.zeros((8, 8), "int32")
-    for number, view in enumerate((host, host.T), 1):
-        rig.hold(stream, 0.05)
-        stream.launch_host_function(host.fill, number)
-        assert (stream.clone_dtoh(stream.clone_htod(view)) == number).all()
+    out, writers = stream.alloc((8, 8), "int32"), (stream, rig.ctx.new_stream())
+    for number, (writer, view) in enumerate(itertools.product(writers, (host, host.T)), 1):
+        rig.hold(writer, 0.05)
+        writer.launch_host_function(host.fill, number)
+        if writer is not stream:
+            stream.join(writer)
+        stream.memcpy_htod(view, out)
+        assert (stream.clone_dtoh(out) == number).all()
 
 
 @isolated

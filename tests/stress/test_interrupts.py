@@ -2,20 +2,25 @@
 
 import contextlib
 import gc
+import pickle
 import random
 import signal
+import subprocess
+import sys
 import threading
 import time
 
 import numpy as np
 import pytest
 
+import cudrv
 from cudrv._native import plain
 from cudrv._runtime.idle_releases import host_function_gate
 from cudrv._runtime.threads import thread_modes
-from tests.stress.operations import OPERATIONS, PLAIN, World
+from tests.stress.operations import OPERATIONS, PLAIN, PTX, World, on_own_page
 from tests.stress.rig import isolated
 from tests.stress.signals import ignore_interrupted_finalisers, interrupt, signalled
+from tests.stress.test_every_step import EXPORTER
 from tests.support.foreign import ForeignStream
 from tests.support.recorded_kernels import Kernels
 
@@ -74,6 +79,31 @@ def at_every_step(rig, operations, make_handler):
 @isolated
 def test_an_interrupt_at_every_step(rig, shard):
     at_every_step(rig, list(OPERATIONS.items())[shard::SHARDS], lambda _: interrupt)
+
+
+def close_one_of_each(world):
+    ctx, stream = world.ctx, world.ctx.new_stream()
+    world.launch(array := stream.alloc(64, "int32"), stream=stream)
+    made = [array, stream.record_event(), stream.new_texture(world.host), stream, world.capture()]
+    made += [ctx.alloc_managed(8, "int32"), ctx.pin(on_own_page(0)), ctx.load_module(PTX)]
+    with cudrv.Context.new_non_primary(0) as last:
+        last.default_stream.alloc(8, "int32").__dlpack__(stream=1)
+    for each in made:
+        each.close()
+
+
+@isolated
+def test_an_interrupt_at_every_step_of_closing_and_opening(rig):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", EXPORTER], **pipes) as exporter:
+        array, event = pickle.load(exporter.stdout)
+        operations = {
+            "close": close_one_of_each,
+            "array": lambda w: w.ctx.open_ipc_array(array),
+            "event": lambda w: w.ctx.open_ipc_event(event),
+            "copy": lambda w: w.y.__dlpack__(stream=w.other.handle, copy=True),
+        }
+        at_every_step(rig, operations.items(), lambda _: interrupt)
 
 
 def using_cudrv(world):

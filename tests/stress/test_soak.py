@@ -1,7 +1,9 @@
 """A short soak on the recording driver, which counts handles exactly."""
 
 import re
+import sys
 
+import numpy as np
 import pytest
 
 import cudrv
@@ -15,6 +17,17 @@ from tests.stress.soak import COUNTS, Soak, soak
 def test_every_kind_stays_flat(rig):
     for kind, count in COUNTS.items():
         soak(rig, kind, count // 200)
+
+
+@isolated
+def test_pinning_ever_new_ranges_leaves_nothing_behind(rig):
+    rows, blocks = np.zeros((2, 500, 1024), "int32"), []
+    for half in rows:
+        for row in half:
+            rig.ctx.pin(row).close()
+        rig.settle()
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 250
 
 
 @isolated

@@ -23,6 +23,7 @@ from tests.stress.test_host_order import (
     test_a_converted_upload_follows_a_download_into_the_same_memory,
     test_a_host_view_is_ordered_as_its_array_is,
     test_an_array_and_its_slice_from_two_ipc_handles_are_ordered,
+    test_an_upload_follows_a_download_into_a_pinned_part_of_its_source,
     test_an_upload_follows_a_host_function_that_writes_its_source,
 )
 from tests.stress.test_interrupts import (
@@ -55,6 +56,9 @@ from tests.stress.test_waiting import (
     test_a_first_large_copy_needs_no_builtin_that_python_removes_at_exit,
     test_a_first_large_copy_works_in_a_finaliser_at_exit,
     test_allocating_while_another_thread_begins_and_ends_captures,
+    test_an_upload_does_not_wait_for_an_unrelated_host_function,
+    test_closing_the_last_context_breaks_no_capture,
+    test_closing_the_last_context_does_not_block_behind_a_host_function,
     test_dropped_exports_break_no_capture_and_are_reclaimed_after_it,
     test_host_functions_run_at_exit_while_a_daemon_thread_captures,
     test_nothing_waits_for_an_unrelated_kernel,

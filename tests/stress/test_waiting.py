@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 
+import cudrv
 from tests.stress.operations import PTX, on_own_page
 from tests.stress.rig import ONE_THREAD, in_threads, isolated, run_isolated
 
@@ -25,6 +26,7 @@ def make_and_drop_one_of_each(rig, stream):
         ctx.pin(on_own_page(0)).close()
         stream.alloc(80 * MIB, "uint8").__dlpack__(stream=stream.handle)
         ctx.new_stream().record_event()
+        cudrv.Context(0).close()
         stream.synchronize()
 
 
@@ -78,6 +80,39 @@ def test_dropped_exports_break_no_capture_and_are_reclaimed_after_it(rig):
         for _ in range(3):
             stream.alloc(200 * MIB, "uint8"), stream.synchronize(), time.sleep(0.01)
         assert rig.pool_bytes_in_use() <= (200 + 128) * MIB
+
+
+@isolated
+def test_closing_the_last_context_breaks_no_capture(rig):
+    stream, captured = rig.ctx.new_stream(), rig.ctx.new_stream()
+    stream.alloc(8, "uint8").__dlpack__(stream=-1)
+    with another_librarys_capture(rig, captured):  # Its end fails if it was invalidated.
+        vars(rig).pop("ctx").close()
+    del stream, captured
+    rig.assert_nothing_is_left()
+
+
+@isolated
+def test_closing_the_last_context_does_not_block_behind_a_host_function(rig):
+    is_closed, seen = threading.Event(), []
+    with cudrv.Context(0) as ctx:
+        stream = ctx.new_stream()
+        stream.alloc(8, "uint8").__dlpack__(stream=-1)
+        stream.launch_host_function(lambda: seen.append(is_closed.wait(10)))
+    is_closed.set()
+    stream.synchronize()
+    assert seen == [True]
+
+
+@isolated
+def test_an_upload_does_not_wait_for_an_unrelated_host_function(rig):
+    stream, other, seen = rig.ctx.new_stream(), rig.ctx.new_stream(), []
+    out, is_uploaded = stream.clone_htod(np.zeros(8, "int32")), threading.Event()
+    other.launch_host_function(lambda: seen.append(is_uploaded.wait(10)))
+    stream.memcpy_htod(np.ones(8, "int32"), out)
+    is_uploaded.set()
+    other.synchronize()
+    assert seen == [True]
 
 
 @isolated
