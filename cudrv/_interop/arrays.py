@@ -23,6 +23,13 @@ from cudrv.driver import lib
 WRITABLE, IMMUTABLE, READ_ONLY = range(3)
 """An `IMMUTABLE` array's library expects no change, though its DLPack export allows one."""
 _NO_ORDERING = -1
+_TRACERS = {
+    "Tracer": "JAX is tracing this function, so the array has no memory yet. Launch outside "
+    "jax.jit, jax.grad and jax.vmap, on concrete arrays",
+    "FakeTensor": "PyTorch is tracing this function, so the tensor has no memory yet. Put the "
+    "launch in a torch.library.custom_op with a register_fake",
+}
+_TRACERS["FunctionalTensor"] = _TRACERS["FakeTensor"]
 
 
 class ArrayView(NamedTuple):
@@ -87,6 +94,14 @@ def is_foreign(value: object) -> bool:
     )
 
 
+def tracing_problem(kind: type) -> str | None:
+    """What to say if this type only stands for an array while a compiler traces a function."""
+    for base in kind.__mro__:
+        if base.__name__ in _TRACERS and base.__module__.startswith(("jax", "torch")):
+            return f"{_TRACERS[base.__name__]}. See docs/interop.md."
+    return None
+
+
 def read_array(source: Any, context: ContextState, stream: StreamState | None) -> ArrayView:
     """Describe `source`, for work in `context`, and on `stream` if that is known already."""
     if isinstance(source, core.View):
@@ -119,6 +134,8 @@ def device_array(source: Any, needed_by: str) -> tuple[ArrayView, ContextState]:
     """Describe `source` and find its context, or say that `needed_by` needs a device array."""
     if isinstance(source, core.View):
         return (array := read_own(source)), array.memory.context  # type: ignore[union-attr]
+    if problem := tracing_problem(type(source)):
+        raise TypeError(problem)
     if is_foreign(source):
         # Ask for the device first, to avoid creating a needless context on device 0.
         kind, ordinal = getattr(source, "__dlpack_device__", lambda: (dlpack.CUDA, 0))()
@@ -146,6 +163,8 @@ def _is_a(kind: type, module: str, name: str) -> bool:
 
 
 def _reader_for(kind: type) -> _Reader:
+    if problem := tracing_problem(kind):
+        raise TypeError(problem)
     if issubclass(kind, np.ndarray):
         return _from_numpy
     if (table := dlpack.exchange_table(kind)) is not None:

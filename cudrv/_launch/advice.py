@@ -9,25 +9,10 @@ from cudrv._launch.rules import Rule
 from cudrv._launch.scalars import Mismatch, wrong_type
 from cudrv._memory.elements import Element, is_contiguous
 
-_TRACERS = {
-    "Tracer": "JAX is tracing this function, so the array has no memory yet. Launch outside "
-    "jax.jit, jax.grad and jax.vmap, on concrete arrays",
-    "FakeTensor": "PyTorch is tracing this function, so the tensor has no memory yet. Put the "
-    "launch in a torch.library.custom_op with a register_fake",
-}
-_TRACERS["FunctionalTensor"] = _TRACERS["FakeTensor"]
-
 
 def _library(value: object) -> str:
     roots = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
     return next((root for root in roots if root in ("torch", "cupy", "numpy", "cudrv")), "")
-
-
-def refuse_traced(value: object) -> None:
-    """Raise if `value` only stands for an array while a compiler traces a function."""
-    for kind in type(value).__mro__:
-        if kind.__name__ in _TRACERS and kind.__module__.startswith(("jax", "torch")):
-            raise Mismatch(TypeError, f"{_TRACERS[kind.__name__]}. See docs/interop.md.")
 
 
 def not_an_array(rule: Rule, value: object) -> Mismatch:

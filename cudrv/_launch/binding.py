@@ -16,6 +16,7 @@ from cudrv._interop.arrays import (
     is_foreign,
     read_array,
     refreshed,
+    tracing_problem,
 )
 from cudrv._launch import advice
 from cudrv._launch.rules import ANY_POINTER, Rule, rule_of_type
@@ -202,7 +203,8 @@ def _is_array(rule: Rule, value: object) -> bool:
         return not is_record or rule.kind == "pointer"
     if isinstance(value, BY_VALUE):
         return False
-    advice.refuse_traced(value)
+    if problem := tracing_problem(type(value)):
+        raise Mismatch(TypeError, problem)
     return isinstance(value, core.View) or is_foreign(value)
 
 

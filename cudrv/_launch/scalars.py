@@ -13,7 +13,12 @@ import numpy as np
 
 from cudrv._launch.rules import Rule
 
-_FLOAT_FORMATS = {"float16": "=e", "float32": "=f", "float64": "=d"}
+# Under torch.compile, PyTorch 2.13 recurses without end if it traces a call of `struct.pack`.
+_FLOAT_FORMATS = {
+    "float16": struct.Struct("=e"),
+    "float32": struct.Struct("=f"),
+    "float64": struct.Struct("=d"),
+}
 _COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 # The bits of the mantissa, and the code of the largest finite number.
 _FP8_FORMATS = {"float8_e4m3fn": (3, 0x7E), "float8_e5m2": (2, 0x7B)}
@@ -223,14 +228,14 @@ def _pack_float(dtype: str, number: float) -> bytes:
     if dtype in _FP8_FORMATS:
         return _pack_fp8(*_FP8_FORMATS[dtype], number)
     if dtype != "bfloat16":
-        return struct.pack(_FLOAT_FORMATS[dtype], number)
+        return _FLOAT_FORMATS[dtype].pack(number)
     if math.isfinite(number) and number:
         # Round once, to 8 significant bits or the subnormal step. It is then exact as a float32.
         step = 2.0 ** max(math.frexp(number)[1] - 8, -133)
         number = math.copysign(round(number / step) * step, number)
         if math.isinf(number):
             raise OverflowError
-    return struct.pack("<f", number)[2:]
+    return _FLOAT_FORMATS["float32"].pack(number)[2:]
 
 
 def _pack_fp8(mantissa_bits: int, largest: int, number: float) -> bytes:

@@ -105,10 +105,10 @@ class TritonSignature(Signature):
         _check_layout(descriptor.rank, shape, strides, size)
         rank, pads_with_nan = descriptor.rank, getattr(value, "padding", "zero") == "nan"
         rounds = bool(getattr(value, "round_f32_to_tf32", False))
-        layout = struct.pack(f"={rank}i{rank}q", *shape, *strides)
+        layout = struct.Struct(f"={rank}i{rank}q").pack(*shape, *strides)
         if descriptor.box is None or descriptor.data_type is None:
             flags = bytes([pads_with_nan, rounds][: descriptor.flags])
-            wide_layout = struct.pack(f"={2 * rank}q", *shape, *strides)
+            wide_layout = struct.Struct(f"={2 * rank}q").pack(*shape, *strides)
             return address + wide_layout + flags + layout, operands
         encoded = encode_tiled(
             self.context,

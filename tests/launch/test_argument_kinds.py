@@ -241,3 +241,32 @@ def test_a_view_of_ours_needs_strided_too(driver, typed, x):
         typed.step.launch(WARP, None, 0, column, 8)
     typed.step.launch(WARP, None, 0, cudrv.strided(column), 8)
     assert [launch.params[2] for launch in driver.launches] == [address(x.ptr + 4)]
+
+
+@pytest.mark.parametrize(("module", "name"), [("jax.core", "Tracer"), ("torch", "FakeTensor")])
+def test_a_traced_array_gets_one_message_wherever_it_is_passed(typed, stream, x, module, name):
+    base = type(name, (), {"__module__": module, "__dlpack__": None})
+    traced = type("Derived", (base,), {})()
+    for use in (
+        lambda: typed.step.launch(WARP, traced, 1, x, 1),
+        lambda: stream.clone_dtod(traced),
+        lambda: stream.memcpy_htod(traced, x),
+        lambda: stream.using(traced).__enter__(),
+        lambda: cudrv.TensorMap(traced, (16,)),
+    ):
+        with pytest.raises(TypeError, match=r"is tracing this function.*docs/interop\.md"):
+            use()
+
+
+def test_floats_are_packed_without_the_call_that_torch_compile_cannot_trace(
+    driver, ctx, launcher, monkeypatch
+):
+    module = ctx.load_module(
+        ".version 8.0\n.target sm_90\n.address_size 64\n"
+        ".entry k(.param .b16 a, .param .b16 b, .param .f32 c, .param .f64 d) { ret; }"
+    )
+    kernel = module.load_function("k", "__half, __nv_bfloat16, float, double")
+    with monkeypatch.context() as patch:
+        patch.delattr(struct, "pack")
+        kernel.launch(WARP, 1.5, 1.5, 1.5, 1.5)
+    assert b"".join(driver.launches[0].params) == struct.pack("=eHfd", 1.5, 0x3FC0, 1.5, 1.5)
