@@ -48,8 +48,8 @@ class TritonDescriptor(NamedTuple):
     int32 values, then the strides as `rank` int64 values. The map is tiled, over the whole tensor,
     with this `box`, `swizzle` (in bytes) and `data_type` (a `CUtensorMapDataType`), element strides
     of 1, no interleave and 128-byte L2 promotion. It fills with zeros, or with NaN if the argument
-    has `padding="nan"`. The box may be smaller than the argument's `block_shape`. From Triton
-    3.7, `round_f32_to_tf32` makes the data type TFLOAT32. Maps of padded fp4 and im2col maps are
+    has `padding="nan"`. The box may be smaller than the `block_shape`. From Triton 3.7,
+    `round_f32_to_tf32` makes the data type TFLOAT32. Maps of padded fp4 and im2col maps are
     refused.
 
     Otherwise Triton passes the address, the shape and the strides as int64 values, `flags` bools,
@@ -59,12 +59,17 @@ class TritonDescriptor(NamedTuple):
 
     first: int
     length: int
-    rank: int
+    block_shape: tuple[int, ...]
     element: str
     box: tuple[int, ...] | None = None
     swizzle: int | None = None
     data_type: int | None = None
     flags: int = 0
+
+    @property
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self.block_shape)
 
 
 class TritonKernel(NamedTuple):
@@ -73,7 +78,8 @@ class TritonKernel(NamedTuple):
     `block` counts threads, and `shared` bytes of dynamic shared memory. The launcher multiplies the
     grid by `cluster`, and gives that as the cluster's shape unless it is (1, 1, 1). One pointer
     follows `params` for each entry of `scratch`, which has the bytes for each block of the
-    multiplied grid and their alignment. The pointer is null if there are no bytes.
+    multiplied grid and their alignment. The pointer is null if there are no bytes. Unless it
+    `has_signs`, each integer type in `params` is spelled as signed but may be unsigned.
     """
 
     name: str
@@ -86,6 +92,7 @@ class TritonKernel(NamedTuple):
     params: tuple[TritonParam, ...]
     scratch: tuple[tuple[int, int], ...]
     descriptors: tuple[TritonDescriptor, ...]
+    has_signs: bool
 
 
 def read_triton(kernel_or_path: Any) -> TritonKernel:
@@ -149,7 +156,7 @@ def _kernel(metadata: object, stages: Mapping[str, Any], source: Any) -> TritonK
         )
     descriptors = tuple(_descriptors(found[0], found[-1], metadata.get("tensordesc_meta") or []))
     params = [TritonParam(*each[:3]) for each in found[0]]
-    _add_names_and_signs(params, descriptors, source)
+    has_signs = _add_names_and_signs(params, descriptors, source)
     kernel = TritonKernel(
         name=metadata["name"],
         cubin=stages["cubin"],
@@ -161,6 +168,7 @@ def _kernel(metadata: object, stages: Mapping[str, Any], source: Any) -> TritonK
         params=tuple(params),
         scratch=tuple(_scratch(metadata, each) for each in _SCRATCH if f"{each}_size" in metadata),
         descriptors=descriptors,
+        has_signs=has_signs,
     )
     _check_against_cubin(kernel)
     return kernel
@@ -227,16 +235,16 @@ def _descriptors(
     lowered: Sequence[IrParam], written: Sequence[IrParam], maps: object
 ) -> Iterator[TritonDescriptor]:
     """Find the descriptors, which are `written` with their own type even where there is no TMA."""
-    if not isinstance(maps, list) or len(maps) != sum(bool(each.rank) for each in lowered):
+    if not isinstance(maps, list) or len(maps) != sum(bool(p.block_shape) for p in lowered):
         raise ValueError("its tensordesc_meta does not match the tensor descriptors in its IR")
     types, unused_maps, added = [each.c_type for each in lowered], iter(maps), 0
-    for index, (name, _, _, rank, element) in enumerate(written):
-        if not rank:
+    for index, (name, _, _, block_shape, element) in enumerate(written):
+        if not (rank := len(block_shape)):
             continue
         first = index + added
         shape_and_strides = ["int"] * rank + ["int64_t"] * rank
-        descriptor = TritonDescriptor(first, 0, rank, element)
-        if first < len(lowered) and lowered[first].rank:
+        descriptor = TritonDescriptor(first, 0, block_shape, element)
+        if first < len(lowered) and lowered[first].block_shape:
             head, descriptor = [TENSOR_MAP], _with_map(descriptor, next(unused_maps))
         else:
             flags = types[first + 1 + 2 * rank :][:2].count("bool")
@@ -270,11 +278,11 @@ def _with_map(descriptor: TritonDescriptor, settings: object) -> TritonDescripto
 
 def _add_names_and_signs(
     params: list[TritonParam], descriptors: Sequence[TritonDescriptor], source: Any
-) -> None:
-    """Take what the IR lacks from the Python signature, if there is one and it fits."""
+) -> bool:
+    """Take what the IR lacks from the Python signature. Return whether there is one that fits."""
     names = getattr(getattr(source, "fn", None), "arg_names", None)
     if names is None:
-        return
+        return False
 
     def place(key: int | str | tuple[int, ...]) -> tuple[int, ...]:  # Each version has its own key.
         if isinstance(key, tuple):
@@ -300,6 +308,7 @@ def _add_names_and_signs(
             is_unsigned = declared.lstrip("*k").startswith("u")
             c_type = unsigned(c_type) if is_unsigned else c_type
             params[index] = params[index]._replace(name=name, c_type=c_type)
+    return len(arguments) == len(starts)
 
 
 def _check_against_cubin(kernel: TritonKernel) -> None:

@@ -30,16 +30,16 @@ _HEADER = r"(?m)^[ \t]*+tt\.func public @(?:[\w$.]++|\"[^\"\n]*+\")\((.*)"
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _PARAMETER = r"%([\w$.-]++): ([^\s<{]++(?:<[^{}()]*>)?)(?: \{([^{}]*+)\})?(?: loc\(.*\))?"
 _POINTER = r"!tt\.ptr<(\w++)(?:, ([\w\"]++))?>"
-_DESCRIPTOR = r"!tt\.tensordesc<(?:tensor<)?((?:\d++x)++)(\w++)[,>].*"
+_DESCRIPTOR = r"!tt\.tensordesc<(?:tensor<)?((?:\d{1,9}+x)++)(\w++)[,>].*"
 
 
 class IrParam(NamedTuple):
-    """A parameter. A tensor descriptor has the `rank` and the C type of its tensor's `element`."""
+    """A parameter. A tensor descriptor has a `block_shape` and its tensor's `element` type."""
 
     name: str
     c_type: str
     divisibility: int = 1
-    rank: int = 0
+    block_shape: tuple[int, ...] = ()
     element: str = ""
 
 
@@ -78,7 +78,8 @@ def _param(text: str) -> IrParam:
         else:  # It may be a promise that the cubin relies on.
             raise ValueError(f"the attribute '{shorten(attribute)}' of {shorten(name)} is unknown")
     if descriptor := re.fullmatch(_DESCRIPTOR, ir_type):
-        return IrParam(name, TENSOR_MAP, 1, descriptor[1].count("x"), _c_type(descriptor[2], name))
+        block_shape = tuple(map(int, descriptor[1].split("x")[:-1]))
+        return IrParam(name, TENSOR_MAP, 1, block_shape, _c_type(descriptor[2], name))
     if is_tensor_map:
         return IrParam(name, TENSOR_MAP)
     pointer = re.fullmatch(_POINTER, ir_type)

@@ -65,6 +65,16 @@ class Rule(NamedTuple):
         arrays = self.plain_elements, self.alignment, kind, self.may_write, self.declared_writable
         return _NATIVE_RULE.pack(*limits, self.size, *arrays, self.multiple - 1)
 
+    def of_either_sign(self) -> Rule:
+        """This rule for a signed integer, or a pointer to one, that may really be unsigned."""
+        if self.kind == "integer" and self.low < 0:
+            return self._replace(high=self.high - self.low)
+        if not self.element_names.startswith("int"):
+            return self
+        unsigned = f"u{self.element_names}"
+        elements, names = self.elements | element_bit(unsigned), f"{unsigned[1:]} or {unsigned}"
+        return self._replace(elements=elements, plain_elements=elements, element_names=names)
+
     def requiring_multiple(self, multiple: int) -> Rule:
         """This rule for a value that must be a multiple of a power of two, up to 256."""
         if not 0 < multiple <= 256 or multiple & multiple - 1:

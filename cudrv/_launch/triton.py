@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from cudrv._binary.params import Param
@@ -16,7 +17,7 @@ from cudrv._launch.kernel import Kernel
 from cudrv._launch.rules import ANY_POINTER, Rule, rule_for, rule_of_type
 from cudrv._launch.scalars import Mismatch
 from cudrv._launch.signature import Signature
-from cudrv._memory.elements import contiguous_strides
+from cudrv._memory.elements import contiguous_strides, element_bit
 from cudrv._memory.pool import allocate
 from cudrv._runtime.ordering import Operand
 from cudrv._runtime.stream_state import StreamState
@@ -37,6 +38,7 @@ class TritonSignature(Signature):
         while index < len(triton.params):
             param, descriptor = real[index], by_first.get(index)
             rule = rule_for(param)._replace(declared_writable=False)  # Triton has no const.
+            rule = rule if triton.has_signs else rule.of_either_sign()
             rule = rule.requiring_multiple(triton.params[index].divisibility)
             if descriptor is not None:
                 self._descriptors[len(params)] = descriptor
@@ -92,10 +94,16 @@ class TritonSignature(Signature):
     def _bind_descriptor(self, binder: Binder, descriptor: TritonDescriptor, value: Any) -> Bound:
         """`value` is Triton's `TensorDescriptor`, or else the array that one would describe."""
         is_described = hasattr(value, "block_shape")
-        base = Strided()
-        base._state = value.base if is_described else value
-        ((pointer, _),) = parse_signature(f"{descriptor.element}*")
-        rule = rule_of_type(pointer)._replace(declared_writable=False, alignment=16)
+        if is_described and tuple(value.block_shape) != descriptor.block_shape:
+            raise Mismatch(
+                ValueError,
+                f"expected a descriptor with block_shape {list(descriptor.block_shape)}, which "
+                f"Triton compiled this kernel for, got one with {list(value.block_shape)}. Use "
+                "that block_shape, or compile the kernel with a descriptor like this one.",
+            )
+        source, base = value.base if is_described else value, Strided()
+        base._state = source._state if isinstance(source, Strided) else source
+        rule = _rule_of_base(descriptor.element)
         address, operands = binder.bind(rule, base)
         array = binder.read(base._state)
         size = array.element.size
@@ -121,6 +129,16 @@ class TritonSignature(Signature):
             (SWIZZLES[descriptor.swizzle], lib.CU_TENSOR_MAP_L2_PROMOTION_L2_128B, pads_with_nan),
         )
         return encoded + layout, operands
+
+
+@cache
+def _rule_of_base(element: str) -> Rule:
+    """A descriptor counts elements, so raw storage fits only if its elements have the same size."""
+    ((pointer, _),) = parse_signature(f"{element}*")
+    rule = rule_of_type(pointer)._replace(declared_writable=False, alignment=16)
+    assert pointer.pointee is not None
+    raw = ("bool", "int8", "uint8", 1) if pointer.pointee.size == 1 else ()
+    return rule._replace(elements=rule.elements & sum(map(element_bit, {rule.element_names, *raw})))
 
 
 def _check_layout(rank: int, shape: list[int], strides: list[int], size: int) -> None:

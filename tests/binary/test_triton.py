@@ -73,7 +73,8 @@ def test_a_compiled_kernel_adds_names_and_signs_and_omits_constants(sample, vers
     )
     from_files = read_triton(path)
     assert [from_files.params[index].c_type for index in (4, 8)] == ["int64_t", "int8_t*"]
-    assert from_files._replace(params=kernel.params) == kernel
+    assert not from_files.has_signs
+    assert from_files._replace(params=kernel.params, has_signs=True) == kernel
 
 
 @pytest.mark.parametrize("version", VERSIONS[1:])
@@ -96,15 +97,15 @@ def test_a_tensor_descriptor(sample, version):
     types = ["__half*", "CUtensorMap", "int", "int", "int64_t", "int64_t", "int"]
     assert [p.c_type for p in kernel.params] == types
     assert [kernel.params[index].name for index in (0, 1, 6)] == ["out", "tiles", "first"]
-    assert kernel.descriptors == (TritonDescriptor(1, 5, 2, "__half", (8, 32), 64, 6),)
+    assert kernel.descriptors == (TritonDescriptor(1, 5, (8, 32), "__half", (8, 32), 64, 6),)
 
 
 @pytest.mark.parametrize("version", WITH_DESCRIPTORS)
 def test_data_types_are_the_drivers_and_the_box_fits_the_swizzle(sample, version):
     bfloat16, uint32 = 9, 2  # CUtensorMapDataType.
     assert read_triton(sample("two_maps", version)).descriptors == (
-        TritonDescriptor(0, 7, 3, "__nv_bfloat16", (2, 8, 64), 128, bfloat16),
-        TritonDescriptor(7, 3, 1, "uint32_t", (64,), None, uint32),
+        TritonDescriptor(0, 7, (2, 8, 128), "__nv_bfloat16", (2, 8, 64), 128, bfloat16),
+        TritonDescriptor(7, 3, (64,), "uint32_t", (64,), None, uint32),
     )
 
 
@@ -112,8 +113,8 @@ def test_data_types_are_the_drivers_and_the_box_fits_the_swizzle(sample, version
 def test_descriptors_without_tma(sample, version, flags):
     kernel = read_triton(sample("two_maps_sm80", version))
     assert kernel.descriptors == (
-        TritonDescriptor(0, 13 + flags, 3, "__nv_bfloat16", flags=flags),
-        TritonDescriptor(13 + flags, 5 + flags, 1, "uint32_t", flags=flags),
+        TritonDescriptor(0, 13 + flags, (2, 8, 128), "__nv_bfloat16", flags=flags),
+        TritonDescriptor(13 + flags, 5 + flags, (64,), "uint32_t", flags=flags),
     )
     assert len(kernel.params) == 19 + 2 * flags
 

@@ -101,3 +101,44 @@ def test_a_tensor_descriptor_becomes_a_map_a_shape_and_strides(driver, load, x, 
         with pytest.raises(error, match="argument 2 of 3"):
             kernel.launch(config, x, wrong, 16)
     assert isinstance(kernel, cudrv.Function)
+
+
+def test_a_descriptor_must_have_the_compiled_block_shape_and_element_size(driver, load, stream):
+    kernel, x = load("described"), stream.alloc((64, 64), "float16")
+    config, padded = kernel.config_for_grid(8), x[:, :32]
+    described = types.SimpleNamespace(base=padded, shape=[64, 32], strides=[64, 1])
+    described.block_shape = [16, 32]
+    with pytest.raises(ValueError, match=r"block_shape \[8, 32\].*got one with \[16, 32\]"):
+        kernel.launch(config, x, described, 16)
+    with pytest.raises(TypeError, match="expected an array of float16, got one of uint8"):
+        kernel.launch(config, x, x.view("uint8"), 16)
+    described.block_shape = 8, 32
+    for value in (described, padded, cudrv.strided(padded)):
+        kernel.launch(config, x, value, 16)
+    maps = [decode_tensor_map(launch.params[1]) for launch in driver.launches]
+    assert [(each["dims"], each["strides"]) for each in maps] == [((32, 64), (128,))] * 3
+
+
+def test_an_integer_may_have_either_sign_only_if_that_is_unknown(driver, ctx, launcher, tmp_path):
+    path = cached_kernel("3.6.0", "paired", tmp_path)
+    unknown, known = ctx.load_triton(path), ctx.load_triton(compiled_kernel(path))
+    config = known.config_for_grid(1)
+    signed, unsigned = (ctx.default_stream.alloc(8, each) for each in ("int32", "uint32"))
+    for array, number in ((unsigned, np.uint32(3_000_000_000)), (signed, 2**32 - 1), (None, -1)):
+        unknown.launch(config, array, number, 16)
+        assert driver.launches[-1].params[1] == struct.pack("I", int(number) % 2**32)
+    for number in (2**32, -(2**31) - 1):
+        with pytest.raises(OverflowError, match="from -2,147,483,648 to 4,294,967,295"):
+            unknown.launch(config, None, number, 16)
+    with pytest.raises(TypeError, match="array of int32 or uint32, got one of float32"):
+        unknown.launch(config, signed.view("float32"), 0, 16)
+    with pytest.raises(TypeError, match="array of int32, got one of uint32"):
+        known.launch(config, unsigned, 0, 16)
+    with pytest.raises(OverflowError, match="from 0 to 4,294,967,295"):
+        known.launch(config, signed, -1, 16)
+
+
+def test_a_64_bit_seed_passes_to_a_kernel_from_files(driver, load):
+    kernel, seed = load("assorted"), 2**63 + 16
+    kernel.launch(kernel.config_for_grid(1), None, None, 1.0, 16, seed, True, None, None, None)
+    assert driver.launches[0].params[4] == struct.pack("Q", seed)
