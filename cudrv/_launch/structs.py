@@ -106,16 +106,32 @@ def _record_fields(record: Any) -> Iterator[tuple[str, int, int, Any]]:
         for name, (dtype, offset, *_) in (record.fields or {}).items():
             yield name, offset, dtype.itemsize, dtype
     elif isinstance(record, type):
-        for name, kind, *bits in getattr(record, "_fields_", ()):
+        declared = {  # A derived class's field hides a base's of the same name.
+            name: (vars(base)[name].offset, kind, bits)
+            for base in reversed(record.__mro__)
+            if issubclass(base, ctypes.Structure | ctypes.Union)
+            for name, kind, *bits in vars(base).get("_fields_", ())
+        }
+        for name, (offset, kind, bits) in declared.items():
             if not bits:
-                yield name, getattr(record, name).offset, ctypes.sizeof(kind), kind
+                yield name, offset, ctypes.sizeof(kind), kind
+            if name in getattr(record, "_anonymous_", ()):
+                for inner, start, size, inner_kind in _record_fields(kind):
+                    yield inner, offset + start, size, inner_kind
 
 
 def check_record(ctype: CType | None, value: Any, path: str = "") -> None:
     """Raise if a record, or a dtype, has one of the struct's fields at another offset or size."""
+    while ctype is not None and ctype.kind == "array":
+        ctype = ctype.element
     if ctype is None or not ctype.fields:
         return
-    record = value if isinstance(value, np.dtype | type) else getattr(value, "dtype", type(value))
+    record = value.dtype if isinstance(value, np.generic | np.ndarray) else value
+    record = record if isinstance(record, np.dtype | type) else type(record)
+    while isinstance(record, np.dtype) and record.subdtype:
+        record = record.base
+    while isinstance(record, type) and issubclass(record, ctypes.Array):
+        record = record._type_
     known = named_fields(ctype)
     for name, offset, size, inner in _record_fields(record):
         field = known.get(name)

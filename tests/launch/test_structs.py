@@ -171,3 +171,46 @@ def test_cupys_ways_of_passing_arguments_get_advice_that_works(driver, typed):
         typed.padded.launch(WARP, args)
     typed.padded.launch(WARP, *args)
     assert len(driver.launches) == 1
+
+
+def taking(ctx, size, signature):
+    head = ".version 8.0\n.target sm_90\n.address_size 64\n"
+    module = ctx.load_module(f"{head}.entry k(.param .b8 s[{size}], .param .u64 p) {{ ret; }}")
+    return module.load_function("k", signature)
+
+
+def structure(*fields, base=ctypes.Structure, **members):
+    return type("Record", (base,), {**members, "_fields_": fields})
+
+
+def test_records_in_an_array_of_structs_are_checked(driver, ctx, stream, launcher):
+    definitions = "struct P { int a, b, c; float2 v; double w; }; struct W { P p[2][1]; };"
+    kernel = taking(ctx, 64, f"{definitions} W w, W* many")
+    wrong, right = np.dtype([("p", NUMPYS_IDEA, (2, 1))]), kernel.params[0].dtype
+    for arguments in (
+        (np.zeros((), wrong), None),
+        (bytes(64), stream.alloc(3, wrong)),
+        (structure(("p", Mislaid * 1 * 2))(), None),
+        ({"p": (Mislaid * 1 * 2)()}, None),
+    ):
+        with pytest.raises(TypeError, match=r"v at offset (12|4) with 8 bytes.*at offset 16"):
+            kernel.launch(WARP, *arguments)
+    record = np.zeros((), right)
+    record["p"]["v"][1] = 3, 4
+    kernel.launch(WARP, record, stream.alloc(3, right))
+    assert [each.params[0] for each in driver.launches] == [struct.pack("48x2f8x", 3, 4)]
+
+
+def test_inherited_and_anonymous_ctypes_fields_are_checked(driver, ctx, launcher):
+    kernel = taking(ctx, 12, "struct B { int a, b; }; struct D : B { int dtype; }; D d, void* p")
+    a, b, last = ((name, ctypes.c_int) for name in ("a", "b", "dtype"))
+
+    def records(base):
+        return structure(last, base=base), structure(("in", base), last, _anonymous_=["in"])
+
+    for record in records(structure(b, a)):
+        with pytest.raises(TypeError, match=r"has b at offset 0 with 4 bytes.*at offset 4"):
+            kernel.launch(WARP, record(a=1, b=2, dtype=3), None)
+    for record in records(structure(a, b)):
+        kernel.launch(WARP, record(a=1, b=2, dtype=3), None)
+    assert [each.params[0] for each in driver.launches] == [struct.pack("3i", 1, 2, 3)] * 2
