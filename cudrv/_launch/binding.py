@@ -23,13 +23,13 @@ from cudrv._launch.rules import ANY_POINTER, Rule, rule_of_type
 from cudrv._launch.scalars import (
     BY_VALUE,
     COPY_ADVICE,
+    TABLE_ADVICE,
     Mismatch,
     exact_bytes,
     pack_value,
     wrong_type,
 )
 from cudrv._launch.structs import check_record, is_aggregate, members, put_bits
-from cudrv._memory.elements import Element
 from cudrv._memory.host_regions import locate
 from cudrv._native import core
 from cudrv._runtime.context_state import ContextState
@@ -115,7 +115,7 @@ class Binder:
             raise advice.elsewhere(self._context.ordinal, array.ordinal)
         if array.strides is not None and not may_be_strided:
             raise advice.not_contiguous(rule, value, array)
-        _check_elements(rule, value, array.element, ptr)
+        _check_elements(rule, value, array, ptr)
         if array.access and rule.declared_writable:
             self._check_unwritable(value, array.access)
         data = ptr.to_bytes(8, "little")
@@ -165,6 +165,8 @@ class Binder:
         mapped = locate(self._context, start, stop - start, memory.owner)
         if mapped is None or not mapped.to_the_end:
             got = f"a host {type(value).__name__} in CPU memory that is not pinned"
+            if rule.takes_table and not rule.elements & array.element.bit:
+                raise wrong_type(rule, got, TABLE_ADVICE)
             raise wrong_type(rule, got, COPY_ADVICE)
         return mapped.device_ptr + array.ptr - start, (mapped.memory, start, stop, writes)
 
@@ -221,9 +223,10 @@ def _check_role(rule: Rule, value: object) -> None:
     rule.approved.add(type(value))
 
 
-def _check_elements(rule: Rule, value: object, element: Element, ptr: int) -> None:
+def _check_elements(rule: Rule, value: object, array: ArrayView, ptr: int) -> None:
+    element = array.element
     if not rule.elements & element.bit:
-        raise advice.wrong_elements(rule, value, element)
+        raise advice.wrong_elements(rule, value, array)
     if ptr % rule.multiple:
         raise advice.not_a_multiple(rule.multiple, f"an array at {ptr:#x}")
     if ptr % rule.alignment:

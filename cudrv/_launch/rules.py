@@ -46,6 +46,11 @@ class Rule(NamedTuple):
     ctype: CType | None = None
 
     @property
+    def takes_table(self) -> bool:
+        """Whether it is known to be a pointer to pointers."""
+        return bool(self.ctype and self.ctype.pointee and self.ctype.pointee.pointee)
+
+    @property
     def exact_scalars(self) -> frozenset[type]:
         """The NumPy scalar types whose bytes pass as they are, whatever their value."""
         return _exact_scalars(self)

@@ -32,6 +32,7 @@ COPY_ADVICE = (
     "Copy it to the device with stream.clone_htod(array). cudrv never copies an argument "
     "implicitly."
 )
+TABLE_ADVICE = "For a pointer to pointers, pass stream.pointer_table(arrays) with a list of arrays."
 
 
 class Mismatch(Exception):
@@ -164,7 +165,7 @@ def _pack_number(rule: Rule, number: Any, original: object) -> bytes:
     is_integer = hasattr(kind, "__index__")
     is_complex = isinstance(number, complex)
     if not (is_integer or is_complex or hasattr(kind, "__float__")):
-        raise wrong_type(rule, describe(original))
+        raise wrong_type(rule, describe(original), TABLE_ADVICE if rule.takes_table else "")
     if rule.kind == "untyped":
         raise Mismatch(TypeError, _untyped_advice(rule, original, is_integer))
     if rule.kind in ("integer", "pointer"):

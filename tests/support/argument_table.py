@@ -308,7 +308,7 @@ ARRAYS = [
     row("to_f32", ("host array", np.zeros(4, "float32")), NOT_PINNED),
     row("to_f32", ("ctypes array", (ctypes.c_float * 2)(1, 2)), wrong("CPU memory", "clone_htod")),
     row("f32", np.array(2.0), wrong("item()"), wrong("item()"), wrong("an array")),
-    row("f32x3", ("host array", np.zeros(3, "float32")), wrong("tobytes()")),
+    row("f32x3", ("host array", np.zeros(3, "float32")), wrong("tolist()"), wrong("tobytes()")),
 ]
 NULLS = [
     row("to_f32", None, bytes(8)),
