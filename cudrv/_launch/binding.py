@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,11 @@ from cudrv._runtime.stream_state import StreamState
 
 Bound = tuple[bytes, tuple[Operand, ...]]
 """A value's bytes, and the memory that they refer to."""
-Watch = Callable[[ArrayView, Operand], bytes]
-"""Called for each device array whose address is passed. It returns the bytes to pass instead."""
+Watch = Callable[[ArrayView, Operand, tuple[int, ...]], bytes]
+"""Called for each device array whose address is passed. It returns the bytes to pass instead.
+
+The last argument has the indices that lead to the array through pointer tables, if there are any.
+"""
 
 
 class Binder:
@@ -47,6 +50,7 @@ class Binder:
 
     immutable: object = None
     """An array that was bound to a writable pointer, though its library treats it as immutable."""
+    _entry: tuple[int, ...] = ()
 
     def __init__(
         self, context: ContextState, stream: StreamState | None, watch: Watch | None = None
@@ -119,10 +123,11 @@ class Binder:
         if array.access and rule.declared_writable:
             self._check_unwritable(value, array.access)
         data = ptr.to_bytes(8, "little")
-        if self._watch is not None and array.ordinal != NOT_ON_DEVICE:
-            data = self._watch(array, operand)
+        # Null must stay null, and the host may use a pinned array while the kernel runs.
+        if self._watch is not None and ptr and array.ordinal != NOT_ON_DEVICE:
+            data = self._watch(array, operand, self._entry)
         if isinstance(array.memory.owner, Pointees):
-            return data, (operand, *self._pointees(rule, array.memory.owner))
+            return data, (operand, *self._pointees(rule, array))
         return data, (operand,)
 
     def read(self, value: Any) -> ArrayView:
@@ -137,14 +142,19 @@ class Binder:
         except (TypeError, ValueError, BufferError, RuntimeError) as error:
             raise advice.unreadable(value, error) from None
 
-    def _pointees(self, rule: Rule, table: Pointees) -> list[Operand]:
+    def _pointees(self, rule: Rule, table: ArrayView) -> list[Operand]:
+        assert not isinstance(table.memory, Borrowed)
         pointee = rule.ctype and rule.ctype.pointee
         each = rule_of_type(pointee) if pointee and pointee.pointee else ANY_POINTER
-        binder, operands = self.unwatched(), list[Operand]()
-        for index, (array, address) in enumerate(zip(*table, strict=True)):
+        binder, operands = Binder(self._context, self._stream, self._watch), list[Operand]()
+        (arrays, addresses), offset = table.memory.owner, table.ptr - table.memory.ptr
+        for position in _entries(table, offset):
+            index = position - offset // 8
+            if self._watch is not None:
+                binder._entry = (*self._entry, index)
             try:
-                data, used = binder.bind(each, array)
-                if data != address:
+                data, used = binder.bind(each, arrays[position])
+                if data != addresses[position]:
                     raise Mismatch(
                         ValueError, "the array has moved in memory. Make a new pointer table."
                     )
@@ -197,6 +207,16 @@ class Binder:
         if memory.ordinal != context.ordinal:
             raise advice.elsewhere(context.ordinal, memory.ordinal)
         return current
+
+
+def _entries(view: ArrayView, offset: int) -> Sequence[int]:
+    """The entries of a pointer table that are in a view, which starts `offset` bytes into it."""
+    if view.strides is None:
+        return range(offset // 8, -(-(offset + view.nbytes) // 8))
+    offsets = [*range(offset, offset + view.element.size, 8)]
+    for extent, stride in zip(view.shape, view.strides, strict=True):
+        offsets = [each + step * stride for each in offsets for step in range(extent)]
+    return sorted({each // 8 for each in offsets})
 
 
 def _is_array(rule: Rule, value: object) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cudrv._interop.arrays import ArrayView
+from cudrv._interop.arrays import ArrayView, Pointees
 from cudrv._launch.signature import Signature
 from cudrv._memory.pool import allocate
 from cudrv._native import share
@@ -27,6 +27,7 @@ from cudrv.errors import OutOfBoundsError
 GUARD_BYTES = 64 << 10
 _GUARD_VALUE = 0xFF  # It is NaN in every float format but some of 8 bits.
 _ALIGNMENT = 1024  # A copy keeps its array's address modulo this.
+_MAX_TABLE_ARRAYS = 1024  # Their guards take 128 MiB, on the device and on the host.
 _EVERYWHERE = None
 
 checkers: list[object] = []
@@ -57,6 +58,7 @@ class _Watched(NamedTuple):
     array: ArrayView
     operand: Operand
     token: bytes
+    entry: tuple[int, ...]
 
 
 class _Copy(NamedTuple):
@@ -76,10 +78,13 @@ class Watcher:
         self._signature = signature
         self._watched: list[_Watched] = []
 
-    def watch(self, argument: int, array: ArrayView, operand: Operand) -> bytes:
-        """Note an array, and return its token."""
-        self._watched.append(_Watched(argument, array, operand, os.urandom(8)))
-        return self._watched[-1].token
+    def watch(
+        self, argument: int, array: ArrayView, operand: Operand, entry: tuple[int, ...]
+    ) -> bytes:
+        """Note an array, and return its token. An entry of a pointer table keeps its address."""
+        token = array.ptr.to_bytes(8, "little") if entry else os.urandom(8)
+        self._watched.append(_Watched(argument, array, operand, token, entry))
+        return token
 
     def launch(
         self,
@@ -94,39 +99,52 @@ class Watcher:
         copies = [] if is_captured else self._plan(stream, operands)
         moves = {id(each): copy.ptr - copy.start for copy in copies for each in copy.arrays}
         for each in self._watched:
-            address = (each.array.ptr + moves.get(id(each), 0)).to_bytes(8, "little")
-            data = [packed.replace(each.token, address) for packed in data]
+            if not each.entry:
+                address = (each.array.ptr + moves.get(id(each), 0)).to_bytes(8, "little")
+                data = [packed.replace(each.token, address) for packed in data]
+        tables = [_table_in(c) for c in copies if any(_is_table(e.operand) for e in c.arrays)]
+        tables = [(ptr, entries) for ptr, entries in tables if entries.size]
         guards = np.empty((len(copies), 2, GUARD_BYTES), "uint8")
 
         def between_guards() -> None:
             for copy in copies:
                 _fill(stream, copy)
+            _translate(stream, tables, [(c.start, c.stop, c.ptr - c.start) for c in copies])
             submit(data)
+            _translate(stream, tables, [(*_extent(c), c.start - c.ptr) for c in copies])
             for copy, pair in zip(copies, guards, strict=True):
                 _read_back(stream, copy, pair)
 
-        blocks = [(c.memory, c.memory.ptr, c.memory.ptr + c.memory.nbytes, True) for c in copies]
+        blocks = [(copy.memory, *_extent(copy), True) for copy in copies]
         try:
             run(stream, [*operands, *blocks], between_guards, True)
             if not is_captured:
                 with stream.context.current():
                     stream.wait()
         except BaseException:
-            stream.queue.hold(guards, stream.queue.stamped, guards.nbytes)
+            stream.queue.hold((guards, tables), stream.queue.stamped, guards.nbytes)
             raise
         for copy, pair in zip(copies, guards, strict=True):
             self._judge(copy, pair)
 
     def _plan(self, stream: StreamState, operands: Sequence[Operand]) -> list[_Copy]:
+        movable = [each for each in self._watched if not _is_global(each.operand)]
+        fixed = _unwatched(operands, movable)
+        # A table that stays in place has the real addresses, so its arrays must stay too.
+        if sum(bool(each.entry) for each in movable) > _MAX_TABLE_ARRAYS or any(
+            first < memory.ptr + memory.nbytes and memory.ptr < last
+            for memory, *_ in operands
+            if isinstance(memory, Allocation) and isinstance(memory.owner, Pointees)
+            for first, last in fixed
+        ):
+            movable = [each for each in movable if not each.entry]
+            fixed = _unwatched(operands, movable)
         groups: list[list[_Watched]] = []
-        for each in sorted(self._watched, key=lambda each: each.operand[1:3]):
+        for each in sorted(movable, key=lambda each: each.operand[1:3]):
             if groups and each.operand[1] < max(other.operand[2] for other in groups[-1]):
                 groups[-1].append(each)
             else:
                 groups.append([each])
-        watched = {id(each.operand) for each in self._watched if not _is_global(each.operand)}
-        # What the kernel also reaches by name, or through a map or a table, has to stay in place.
-        fixed = [operand[1:3] for operand in operands if id(operand) not in watched]
         copies = []
         for group in groups:
             start, stop = group[0].operand[1], max(each.operand[2] for each in group)
@@ -153,6 +171,10 @@ class Watcher:
         )
         where = f"element {first:,}" if first == last else f"elements {first:,} to {last:,}"
         count = (culprit.operand[2] - array.ptr) // array.element.size
+        if culprit.entry:
+            where += (
+                f". It is entry {''.join(f'[{i}]' for i in culprit.entry)} of the pointer table"
+            )
         raise OutOfBoundsError(
             f"{self._signature.position(culprit.argument)}: the kernel wrote outside an array of "
             f"{count:,} {array.element.name} elements, at {where}. Check the kernel's bounds "
@@ -165,6 +187,45 @@ class Watcher:
 
 def _is_global(operand: Operand) -> bool:
     return isinstance(operand[0], Allocation) and operand[0].kind == "global"
+
+
+def _is_table(operand: Operand) -> bool:
+    return isinstance(operand[0].owner, Pointees)
+
+
+def _unwatched(operands: Sequence[Operand], movable: Sequence[_Watched]) -> list[tuple[int, int]]:
+    """The memory that has to stay in place, as when the kernel reaches it by name or by a map."""
+    watched = {id(each.operand) for each in movable}
+    return [operand[1:3] for operand in operands if id(operand) not in watched]
+
+
+def _table_in(copy: _Copy) -> tuple[int, np.ndarray]:
+    """The address of the entries in a copy of a pointer table, and host memory to hold them."""
+    skipped = -copy.start % 8
+    return copy.ptr + skipped, np.empty(max(copy.stop - copy.start - skipped, 0) // 8, "int64")
+
+
+def _translate(
+    stream: StreamState, tables: Sequence[tuple[int, np.ndarray]], moves: list[tuple[int, int, int]]
+) -> None:
+    """For each move's start, stop and shift, add the shift to the tables' entries in that range.
+
+    The entries are read from the device, because a kernel or a copy may have changed them.
+    """
+    if not tables:
+        return
+    for ptr, entries in tables:
+        checked.cuMemcpyDtoHAsync_v2(ffi.from_buffer(entries), ptr, entries.nbytes, stream.value)
+    stream.wait()
+    starts, stops, shifts = np.array(sorted(moves), "int64").T
+    for ptr, entries in tables:
+        nearest = np.searchsorted(starts, entries, "right") - 1
+        entries += np.where((nearest >= 0) & (entries < stops[nearest]), shifts[nearest], 0)
+        checked.cuMemcpyHtoDAsync_v2(ptr, ffi.from_buffer(entries), entries.nbytes, stream.value)
+
+
+def _extent(copy: _Copy) -> tuple[int, int]:
+    return copy.memory.ptr, copy.memory.ptr + copy.memory.nbytes
 
 
 def _guards(copy: _Copy) -> tuple[int, int]:

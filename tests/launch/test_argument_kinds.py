@@ -90,6 +90,17 @@ def test_a_table_checks_its_arrays_at_each_launch(ctx, typed, stream, x):
     assert stream.pointer_table([]).shape == (0,)
 
 
+def test_a_slice_of_a_table_checks_only_its_own_entries(driver, typed, stream, x):
+    table = stream.pointer_table([x, x.view("int32"), x, x])
+    pairs = table.reshape(2, 2)
+    for view in (table[:1], table[2:], table[1:1], cudrv.strided(pairs[:, 0])):
+        typed.scatter.launch(WARP, view)
+    assert len(driver.launches) == 4
+    for view, index in ((table[:2], 1), (table[1:], 0), (cudrv.strided(pairs[:, 1]), 0)):
+        with pytest.raises(TypeError, match=rf"table\[{index}\], expected an array of float32"):
+            typed.scatter.launch(WARP, view)
+
+
 @pytest.mark.parametrize(("index", "name"), [(2, "float8_e4m3fn"), (3, "float8_e5m2")])
 def test_numbers_round_to_fp8_as_in_ml_dtypes(driver, typed, index, name):
     kind, builder = getattr(ml_dtypes, name), typed.widen.launch_builder().args(None, None, 0, 0)

@@ -9,7 +9,9 @@ import pytest
 
 import cudrv
 from cudrv._launch import launching
+from tests.support import foreign
 from tests.support.argument_kernels import WARP
+from tests.support.launching import kernel_taking
 from tests.support.scripts import run_script
 
 
@@ -65,12 +67,100 @@ def test_other_threads_captures_and_later_launches_are_not_checked(driver, ctx, 
     assert [launch.params[0] for launch in driver.launches] == [struct.pack("Q", x.ptr)] * 3
 
 
-def test_an_array_that_is_also_in_a_table_stays_in_place(driver, ctx, stream, typed):
-    x = stream.alloc_zeros(32, "float32")
-    table = stream.pointer_table([x])
+def test_a_null_pointer_stays_null(driver, ctx, stream, span):
+    theirs = foreign.Capsule(ctx, (0,))
+    theirs.ptr = 0
     with ctx.check_bounds():
-        typed.gather.launch(WARP, x, table, 1)
-    assert driver.launches[0].params[0] == struct.pack("Q", x.ptr)
+        for empty in (stream.alloc(0, "float32"), theirs):
+            span.launch(WARP, stream.alloc(8, "float32"), empty, 0, 8)
+    assert [launch.params[1] for launch in driver.launches] == [bytes(8)] * 2
+
+
+@pytest.fixture
+def kernel_does(driver, monkeypatch):
+    """Makes each launch call `body` with each of its arguments as an integer."""
+    submit = launching._submit
+
+    def install(body):
+        def run(signature, config, used, stream, data):
+            submit(signature, config, used, stream, data)
+            driver.drain()
+            body(*(int.from_bytes(each, "little") for each in data))
+
+        monkeypatch.setattr(launching, "_submit", run)
+
+    return install
+
+
+def entries(driver, table, count):
+    return list(struct.unpack(f"{count}Q", driver.read(table, 8 * count)))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "elements"),
+    [(0, 9, (8, 8)), (-1, 8, (-1, -1)), (-256, 264, (-256, 263)), (0, 8, None)],
+)
+def test_an_array_in_a_table_is_checked(
+    driver, ctx, stream, typed, kernel_does, first, last, elements
+):
+    whole, caught = stream.alloc_zeros(1024, "float32"), None
+    table = stream.pointer_table([None, whole[492:500], whole[500:508], whole[508:]])
+    before, ones = table.numpy().tolist(), np.ones(last - first, "float32")
+    kernel_does(lambda table: driver.write(entries(driver, table, 2)[1] + 4 * first, ones))
+    with ctx.check_bounds():
+        try:
+            typed.scatter.launch(WARP, table[1:])
+        except cudrv.OutOfBoundsError as error:
+            caught = error
+    assert np.flatnonzero(whole.numpy()).tolist() == list(range(500, 508))
+    assert (caught and (caught.argument, caught.elements)) == (elements and (0, elements))
+    assert not caught or "It is entry [1] of the pointer table." in str(caught)
+    assert table.numpy().tolist() == before
+
+
+def test_an_array_that_is_also_in_a_table_has_one_copy(driver, ctx, stream, typed, kernel_does):
+    x, pinned, seen = stream.alloc_zeros(32, "float32"), ctx.alloc_pinned(8, "float32"), []
+    kernel_does(lambda out, table, _: seen.extend([out, *entries(driver, table, 3)]))
+    with ctx.check_bounds():
+        typed.gather.launch(WARP, x, stream.pointer_table([x[4:], None, pinned]), 3)
+    assert seen[0] != x.ptr and seen[1:] == [seen[0] + 16, 0, pinned.ctypes.data]
+
+
+def test_a_kernel_may_change_the_pointers_in_nested_tables(
+    driver, ctx, stream, launcher, kernel_does
+):
+    x, y = stream.alloc_zeros(2, "float32"), stream.alloc_zeros(2, "float32")
+    inner = stream.pointer_table([x, y])
+
+    def write_advance_and_swap(outer):
+        (table,) = entries(driver, outer, 1)
+        first, second = entries(driver, table, 2)
+        driver.write(first, np.float32([1])), driver.write(second, np.float32([2]))
+        driver.write(table, struct.pack("2Q", second + 4, first + 4))
+
+    kernel_does(write_advance_and_swap)
+    with ctx.check_bounds():
+        for _ in range(2):
+            kernel_taking(ctx, ".u64").launch(WARP, stream.pointer_table([inner]))
+    assert (x.numpy().tolist(), y.numpy().tolist()) == ([1, 2], [2, 1])
+    assert inner.numpy().tolist() == [x.ptr + 8, y.ptr + 8]
+
+
+@pytest.mark.parametrize("reason", ["too many", "mapped"])
+def test_arrays_stay_in_place_if_their_table_cannot_be_checked(
+    driver, ctx, stream, launcher, kernel_does, reason
+):
+    x, seen = stream.alloc_zeros(32, "float32"), []
+    table = stream.pointer_table([x] * (1025 if reason == "too many" else 2))
+    tiles = cudrv.TensorMap(table, (2,)) if reason == "mapped" else bytes(128)
+    kernel = ctx.load_module(
+        ".version 8.0\n.target sm_90\n.address_size 64\n"
+        ".entry k(.param .u64 x, .param .u64 table, .param .align 64 .b8 map[128]) { ret; }"
+    ).load_function("k")
+    kernel_does(lambda x, table, _: seen.extend([x, *entries(driver, table, 2)]))
+    with ctx.check_bounds():
+        kernel.launch(WARP, x, table, tiles)
+    assert seen == [x.ptr] * 3
 
 
 def test_the_environment_turns_it_on_everywhere(launcher):

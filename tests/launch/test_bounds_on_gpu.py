@@ -50,6 +50,15 @@ def test_arrays_in_a_struct_and_strided_arrays(ctx, stream, typed):
     assert matrix.sum(0).tolist() == [0, 32 * 7, 31 * 7]
 
 
+def test_arrays_in_a_pointer_table(ctx, stream, typed):
+    whole = stream.alloc_zeros(128, "float32")
+    table = stream.pointer_table([whole[:32], whole[64:95]])
+    with ctx.check_bounds(), pytest.raises(cudrv.OutOfBoundsError, match=r"entry \[1\]") as caught:
+        typed.scatter.launch(cudrv.LaunchConfig(2, 32), table)
+    assert caught.value.elements == (31, 31)
+    assert stream.clone_dtoh(whole).tolist() == [1] * 32 + [0] * 32 + [2] * 31 + [0] * 33
+
+
 def test_a_correct_kernel_is_unchanged_and_a_stray_read_gives_nan(ctx, stream, typed):
     x, out = stream.clone_htod(np.arange(N, dtype="float32")), stream.alloc(2, "float32")
     with ctx.check_bounds():
