@@ -36,6 +36,7 @@ class Kernel(core.Kernel):
     """
 
     module: Handle
+    warned_of_torch_stream = warned_of_immutable = False
 
     def __init__(
         self, context: ContextState, module: Handle, value: int, label: str, info: KernelInfo | None

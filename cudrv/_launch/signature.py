@@ -153,13 +153,14 @@ class Signature(core.Signature):
         return f"argument {index + 1} of {len(self.rules)} (index {index}, {spelled})"
 
     def _warn_of_immutable(self, index: int, array: object) -> None:
-        warn_at_caller(
-            f"{self.position(index)}: the kernel may write to a {type(array).__name__} that its "
-            "library expects never to change. If the kernel only reads it, declare the pointer "
-            "const. Otherwise pass a copy, from stream.clone_dtod(array).",
-            RuntimeWarning,
-        )
-        self.accepts_immutable = True
+        if not self.kernel.warned_of_immutable:
+            warn_at_caller(
+                f"{self.position(index)}: the kernel may write to a {type(array).__name__} that "
+                "its library expects never to change. If the kernel only reads it, declare the "
+                "pointer const. Otherwise pass a copy, from stream.clone_dtod(array).",
+                RuntimeWarning,
+            )
+        self.accepts_immutable = self.kernel.warned_of_immutable = True
 
 
 def _spell(param: Param) -> str:

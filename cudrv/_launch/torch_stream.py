@@ -31,7 +31,7 @@ def _may_hide_array(signature: Signature, rule: Rule, value: object, bound: Boun
     data, operands = bound
     if isinstance(value, dict | tuple | list):
         words = [int.from_bytes(data[at : at + 8], "little") for at in range(0, len(data), 8)]
-        known = [range(start, stop + 1) for _, start, stop, _ in operands]
+        known = [range(start, max(stop, start + 1)) for _, start, stop, _ in operands]
         raw = [word for word in words if word >> 32 and not any(word in each for each in known)]
         return any(address_info(signature.context, word) for word in raw)
     if operands or rule.size < 8 or not any(data):
@@ -44,6 +44,8 @@ def _may_hide_array(signature: Signature, rule: Rule, value: object, bound: Boun
 def warn_if_missed(signature: Signature, args: Sequence[object], bound: Sequence[Bound]) -> None:
     """Warn, once, if a launch on the default stream was probably meant for PyTorch's."""
     context = signature.context
+    if signature.kernel.warned_of_torch_stream:  # Each load_function makes a new signature.
+        signature.has_missed_torch = True
     if signature.has_missed_torch or not context.is_primary:
         return
     if not (theirs := torch_stream(context.ordinal)):
@@ -66,7 +68,7 @@ def warn_if_missed(signature: Signature, args: Sequence[object], bound: Sequence
         "stream=torch.cuda.current_stream(), or pass the tensors themselves.",
         RuntimeWarning,
     )
-    signature.has_missed_torch = True
+    signature.has_missed_torch = signature.kernel.warned_of_torch_stream = True
 
 
 share(torch_stream=torch_stream, modules=sys.modules)

@@ -200,6 +200,21 @@ def test_a_launch_with_raw_addresses_warns_once_if_pytorch_is_elsewhere(typed, t
         assert "PyTorch is on another stream" in message and "stream=" in message
 
 
+def test_a_raw_address_just_past_another_array_warns(typed, torch_stream, x):
+    assert not warnings_of(lambda: typed.run.launch(WARP, job(x[:4], x[8:8])))
+    (message,) = warnings_of(lambda: typed.run.launch(WARP, job(x[:4], x[4:].ptr)))
+    assert "PyTorch is on another stream" in message
+
+
+def test_looking_a_kernel_up_again_repeats_no_warning(ctx, typed, torch_stream, x):
+    module = typed.step.module
+    for out, words in ((x.ptr, "on another stream"), (libraries.JaxArray(ctx), "never to change")):
+        (message,) = warnings_of(
+            lambda out=out: module.load_function("step").launch(WARP, out, 1, x, 1)
+        )
+        assert words in message
+
+
 def test_a_launch_warns_once_if_pytorch_is_capturing(ctx, typed, torch_stream, x):
     graph = ffi.new("CUgraph *")
     with ctx._state.current():
