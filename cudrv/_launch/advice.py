@@ -10,7 +10,7 @@ from cudrv._copies.boxes import checked_box
 from cudrv._interop.arrays import ArrayView
 from cudrv._launch.rules import Rule
 from cudrv._launch.scalars import TABLE_ADVICE, Mismatch, wrong_type
-from cudrv._memory.elements import element_bit, is_contiguous
+from cudrv._memory.elements import is_contiguous
 from cudrv._runtime.ordering import NOT_ON_DEVICE
 
 
@@ -59,7 +59,7 @@ def elsewhere(here: int, ordinal: int) -> Mismatch:
     )
 
 
-def wrong_elements(rule: Rule, value: object, array: ArrayView) -> Mismatch:
+def wrong_elements(rule: Rule, value: object, array: ArrayView, takes_strides: bool) -> Mismatch:
     """The error for an array of another type."""
     problem = f"expected an array of {rule.element_names}, got one of {array.element.name}."
     if rule.takes_table:
@@ -74,7 +74,8 @@ def wrong_elements(rule: Rule, value: object, array: ArrayView) -> Mismatch:
             f"If it is an output, allocate it as {wanted}, because a write to a converted copy "
             f"would be lost. If it is an input, convert it {how}"
         )
-    if _has_byte_view(rule, value, array):
+    # A view of bytes has other strides, and a tensor descriptor would get another shape from it.
+    if not takes_strides and _has_byte_view(rule, value, array):
         view = "view(torch.uint8)" if _library(value) == "torch" else 'view("uint8")'
         fix += f", or pass {view} to reinterpret its bytes"
     return Mismatch(TypeError, f"{problem} {fix}.")
@@ -96,11 +97,11 @@ def _conversion(value: object, array: ArrayView, wanted: str) -> str:
 
 def _has_byte_view(rule: Rule, value: Any, array: ArrayView) -> bool:
     """Whether the array's library can view it as bytes, and the parameter would take that view."""
-    if array.strides is not None or not array.shape or not hasattr(value, "view"):
+    if not array.shape or not hasattr(value, "view"):
         return False
     if _library(value) == "torch" and value.stride(-1) != 1:  # An axis of one may have any stride.
         return False
-    return bool(rule.elements & element_bit("uint8")) and not array.ptr % rule.alignment
+    return not array.ptr % rule.alignment
 
 
 def _contiguous_copy(value: object, array: ArrayView) -> str:

@@ -30,6 +30,7 @@ from cudrv._launch.scalars import (
     wrong_type,
 )
 from cudrv._launch.structs import check_record, is_aggregate, members, put_bits
+from cudrv._memory.elements import Element
 from cudrv._memory.host_regions import locate
 from cudrv._native import core
 from cudrv._runtime.context_state import ContextState
@@ -119,7 +120,9 @@ class Binder:
             raise advice.elsewhere(self._context.ordinal, array.ordinal)
         if array.strides is not None and not may_be_strided:
             raise advice.not_contiguous(rule, value, array)
-        _check_elements(rule, value, array, ptr)
+        if not rule.elements & array.element.bit:
+            raise advice.wrong_elements(rule, value, array, may_be_strided)
+        _check_address_and_fields(rule, array.element, ptr)
         if array.access and rule.declared_writable:
             self._check_unwritable(value, array.access)
         data = ptr.to_bytes(8, "little")
@@ -243,10 +246,7 @@ def _check_role(rule: Rule, value: object) -> None:
     rule.approved.add(type(value))
 
 
-def _check_elements(rule: Rule, value: object, array: ArrayView, ptr: int) -> None:
-    element = array.element
-    if not rule.elements & element.bit:
-        raise advice.wrong_elements(rule, value, array)
+def _check_address_and_fields(rule: Rule, element: Element, ptr: int) -> None:
     if ptr % rule.multiple:
         raise advice.not_a_multiple(rule.multiple, f"an array at {ptr:#x}")
     if ptr % rule.alignment:

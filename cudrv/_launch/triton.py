@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from cudrv._binary.params import Param
@@ -17,7 +16,7 @@ from cudrv._launch.kernel import Kernel
 from cudrv._launch.rules import ANY_POINTER, Rule, rule_for, rule_of_type
 from cudrv._launch.scalars import Mismatch
 from cudrv._launch.signature import Signature
-from cudrv._memory.elements import contiguous_strides, element_bit
+from cudrv._memory.elements import contiguous_strides
 from cudrv._memory.pool import allocate
 from cudrv._runtime.ordering import Operand
 from cudrv._runtime.stream_state import StreamState
@@ -103,7 +102,8 @@ class TritonSignature(Signature):
             )
         source, base = value.base if is_described else value, Strided()
         base._state = source._state if isinstance(source, Strided) else source
-        rule = _rule_of_base(descriptor.element)
+        ((pointer, _),) = parse_signature(f"{descriptor.element}*")
+        rule = rule_of_type(pointer)._replace(declared_writable=False, alignment=16)
         address, operands = binder.bind(rule, base)
         array = binder.read(base._state)
         size = array.element.size
@@ -129,16 +129,6 @@ class TritonSignature(Signature):
             (SWIZZLES[descriptor.swizzle], lib.CU_TENSOR_MAP_L2_PROMOTION_L2_128B, pads_with_nan),
         )
         return encoded + layout, operands
-
-
-@cache
-def _rule_of_base(element: str) -> Rule:
-    """A descriptor counts elements, so raw storage fits only if its elements have the same size."""
-    ((pointer, _),) = parse_signature(f"{element}*")
-    rule = rule_of_type(pointer)._replace(declared_writable=False, alignment=16)
-    assert pointer.pointee is not None
-    raw = ("bool", "int8", "uint8", 1) if pointer.pointee.size == 1 else ()
-    return rule._replace(elements=rule.elements & sum(map(element_bit, {rule.element_names, *raw})))
 
 
 def _check_layout(rank: int, shape: list[int], strides: list[int], size: int) -> None:

@@ -103,15 +103,16 @@ def test_a_tensor_descriptor_becomes_a_map_a_shape_and_strides(driver, load, x, 
     assert isinstance(kernel, cudrv.Function)
 
 
-def test_a_descriptor_must_have_the_compiled_block_shape_and_element_size(driver, load, stream):
+def test_a_descriptor_must_have_the_compiled_block_shape(driver, load, stream):
     kernel, x = load("described"), stream.alloc((64, 64), "float16")
     config, padded = kernel.config_for_grid(8), x[:, :32]
     described = types.SimpleNamespace(base=padded, shape=[64, 32], strides=[64, 1])
     described.block_shape = [16, 32]
     with pytest.raises(ValueError, match=r"block_shape \[8, 32\].*got one with \[16, 32\]"):
         kernel.launch(config, x, described, 16)
-    with pytest.raises(TypeError, match="expected an array of float16, got one of uint8"):
-        kernel.launch(config, x, x.view("uint8"), 16)
+    with pytest.raises(TypeError, match="expected an array of float16") as caught:
+        kernel.launch(config, x, x.view("int16"), 16)
+    assert "view(" not in str(caught.value)
     described.block_shape = 8, 32
     for value in (described, padded, cudrv.strided(padded)):
         kernel.launch(config, x, value, 16)
