@@ -31,7 +31,7 @@ from cudrv._launch.scalars import (
 )
 from cudrv._launch.structs import check_record, is_aggregate, members, put_bits
 from cudrv._memory.elements import Element
-from cudrv._memory.host_regions import locate
+from cudrv._memory.host_regions import address_info, locate
 from cudrv._native import core
 from cudrv._runtime.context_state import ContextState
 from cudrv._runtime.ordering import NOT_ON_DEVICE, Borrowed, Operand
@@ -44,6 +44,21 @@ Watch = Callable[[ArrayView, Operand, tuple[int, ...]], bytes]
 
 The last argument has the indices that lead to the array through pointer tables, if there are any.
 """
+
+
+class PlainBytes(bytes):
+    """A struct that was packed by field and holds no address, so it is not opaque."""
+
+    __slots__ = ()
+
+
+def has_raw_address(context: ContextState, bound: Bound) -> bool:
+    """Whether a packed struct holds an address that is not in one of its arrays."""
+    data, operands = bound
+    words = [int.from_bytes(data[at : at + 8], "little") for at in range(0, len(data), 8)]
+    known = [range(start, max(stop, start + 1)) for _, start, stop, _ in operands]
+    raw = [word for word in words if word >> 32 and not any(word in each for each in known)]
+    return any(address_info(context, word) for word in raw)
 
 
 class Binder:

@@ -7,7 +7,7 @@ from typing import Any
 
 from cudrv._binary.params import Param, may_be_triton_scratch
 from cudrv._launch.advice import not_a_multiple
-from cudrv._launch.binding import Binder, Bound, Watch
+from cudrv._launch.binding import Binder, Bound, PlainBytes, Watch, has_raw_address
 from cudrv._launch.kernel import Kernel
 from cudrv._launch.rules import Rule, rule_for
 from cudrv._launch.scalars import Mismatch, pack_value
@@ -105,9 +105,11 @@ class Signature(core.Signature):
     def freeze(self, index: int, value: object) -> object:
         """Check one argument, and return what to keep of it: its arrays, and copies of the rest."""
         data, operands = self.bind(index, value, None)
-        if operands and isinstance(value, dict | tuple | list):
+        if not isinstance(value, dict | tuple | list):
+            return value if operands else data
+        if operands:
             return Binder(self.context, None).frozen(self.rules[index], value)
-        return value if operands else data
+        return data if has_raw_address(self.context, (data, ())) else PlainBytes(data)
 
     def supplied(self, config: LaunchConfig, stream: StreamState) -> list[Bound]:
         """The arguments that cudrv adds after the user's."""
@@ -167,4 +169,4 @@ def _spell(param: Param) -> str:
     return f"{param.type or f'{param.size} bytes'} {param.name or ''}".rstrip()
 
 
-share(Signature=Signature)
+share(Signature=Signature, PlainBytes=PlainBytes)

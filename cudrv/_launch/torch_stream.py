@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from cudrv._launch.binding import Bound
+from cudrv._launch.binding import Bound, PlainBytes, has_raw_address
 from cudrv._launch.rules import Rule
 from cudrv._launch.signature import Signature
 from cudrv._memory.host_regions import address_info
@@ -30,11 +30,8 @@ def torch_stream(ordinal: int) -> int:
 def _may_hide_array(signature: Signature, rule: Rule, value: object, bound: Bound) -> bool:
     data, operands = bound
     if isinstance(value, dict | tuple | list):
-        words = [int.from_bytes(data[at : at + 8], "little") for at in range(0, len(data), 8)]
-        known = [range(start, max(stop, start + 1)) for _, start, stop, _ in operands]
-        raw = [word for word in words if word >> 32 and not any(word in each for each in known)]
-        return any(address_info(signature.context, word) for word in raw)
-    if operands or rule.size < 8 or not any(data):
+        return has_raw_address(signature.context, bound)
+    if operands or rule.size < 8 or not any(data) or type(value) is PlainBytes:
         return False
     if rule.kind == "pointer" or (rule.kind == "untyped" and not rule.elements):
         return True

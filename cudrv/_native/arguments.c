@@ -153,7 +153,7 @@ static Outcome bind_aggregate(Work *work, Signature *signature, const Rule *rule
 
 static Outcome bind_by_value(const Rule *rule, PyObject *details, PyObject *value, char *out) {
     static const uint64_t null = 0;
-    if (PyBytes_CheckExact(value)) return pack_bytes(rule, value, out);
+    if (PyBytes_CheckExact(value) || IS_A(value, PlainBytes)) return pack_bytes(rule, value, out);
     if (value == Py_None) return rule->elements ? put(out, &null, sizeof null) : NEEDS_PYTHON;
     if (PyBool_Check(value)) return rule->elements ? NEEDS_PYTHON : pack_int(rule, value, out);
     int is_exact =

@@ -29,7 +29,7 @@ typedef enum { FAILED = -1, DONE, NEEDS_PYTHON } Outcome;
     X(existing_stream) X(fatal) X(host_failures) X(host_regions) X(is_checking_bounds)             \
     X(main_thread) X(modules) X(ndarray) X(order) X(prepare) X(recent_launches) X(refusal)         \
     X(release_allocation) X(resolve_stream) X(stamp) X(stream_attributes) X(thread_modes)          \
-    X(torch_stream) X(wait_after_launch)
+    X(torch_stream) X(wait_after_launch) X(PlainBytes)
 
 /* The names of attributes, keys and parameters. */
 #define NAMES(X)                                                                                   \

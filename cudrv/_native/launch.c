@@ -106,7 +106,7 @@ static Outcome check_torch(const Launch *call, PyObject *const *args, Py_ssize_t
         int64_t number = -1;
         bool is_small = as_number(args[i], &number) && number >> 32 == 0 && call->rules[i].low < 0;
         bool is_harmless = IS_A(args[i], DeviceArray) || args[i] == Py_None ||
-                           PyFloat_CheckExact(args[i]) || is_small;
+                           PyFloat_CheckExact(args[i]) || is_small || IS_A(args[i], PlainBytes);
         if (call->rules[i].size >= 8 && !is_harmless && (call->rules[i].elements || number < 0))
             return NEEDS_PYTHON;
     }

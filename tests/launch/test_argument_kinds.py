@@ -206,6 +206,16 @@ def test_a_raw_address_just_past_another_array_warns(typed, torch_stream, x):
     assert "PyTorch is on another stream" in message
 
 
+def test_a_builder_warns_of_a_dict_only_if_it_holds_an_address(driver, typed, torch_stream, x):
+    plain = typed.run.launch_builder().arg(job(None, None))
+    assert not warnings_of(lambda: plain.launch(WARP))
+    typed.run.launch(WARP, job(None, None))
+    assert len({launch.params for launch in driver.launches}) == 1
+    raw = typed.run.launch_builder().arg(job(x.ptr, None))
+    (message,) = warnings_of(lambda: raw.launch(WARP))
+    assert "PyTorch is on another stream" in message
+
+
 def test_looking_a_kernel_up_again_repeats_no_warning(ctx, typed, torch_stream, x):
     module = typed.step.module
     for out, words in ((x.ptr, "on another stream"), (libraries.JaxArray(ctx), "never to change")):
