@@ -168,6 +168,10 @@ def _reader_for(kind: type) -> _Reader:
     if issubclass(kind, np.ndarray):
         return _from_numpy
     if (table := dlpack.exchange_table(kind)) is not None:
+        # A table has no read-only flag. PyTorch and CuPy have no read-only arrays.
+        is_writable = _is_a(kind, "torch", "Tensor") or _is_a(kind, "cupy", "ndarray")
+        if not is_writable and hasattr(kind, "__cuda_array_interface__"):
+            return partial(_from_table_and_interface, table)
         _native_readers[kind] = ctypes.addressof(table)
         return partial(_from_table, table)
     if _is_a(kind, "torch", "Tensor"):
@@ -222,6 +226,18 @@ def _from_table(
     return _from_tensor(source, source, view, context, current, True)
 
 
+def _from_table_and_interface(
+    table: dlpack.ExchangeTable, source: Any, context: ContextState, _: object
+) -> ArrayView:
+    return _as_flagged(_from_table(table, source, context, None), _array_interface(source))
+
+
+def _as_flagged(array: ArrayView, interface: dict[str, Any] | None) -> ArrayView:
+    if interface is not None and (interface["data"][1] or interface.get("mask") is not None):
+        return array._replace(access=max(array.access, IMMUTABLE))
+    return array
+
+
 def _from_older_torch(tensor: Any, context: ContextState, _: object) -> ArrayView:
     """Read a tensor from a PyTorch with no exchange table, and ask it for its current stream."""
     _refuse_lazy_tensor(tensor)
@@ -262,10 +278,7 @@ def _from_protocols(source: Any, context: ContextState, stream: StreamState | No
     interface = _array_interface(source)
     if interface is not None and ("stream" in interface or not hasattr(source, "__dlpack__")):
         return _from_interface(source, interface, context)
-    array = _from_dlpack(source, context, stream)
-    if interface is not None and (interface["data"][1] or interface.get("mask") is not None):
-        return array._replace(access=max(array.access, IMMUTABLE))
-    return array
+    return _as_flagged(_from_dlpack(source, context, stream), interface)
 
 
 def _array_interface(source: Any) -> dict[str, Any] | None:
@@ -273,7 +286,7 @@ def _array_interface(source: Any) -> dict[str, Any] | None:
         interface: dict[str, Any] = source.__cuda_array_interface__
     except Exception:
         # Each library raises its own kind of error for a dtype that the interface cannot express.
-        if not hasattr(source, "__dlpack__"):
+        if not (hasattr(source, "__dlpack__") or hasattr(source, "__dlpack_c_exchange_api__")):
             raise
         return None
     return interface

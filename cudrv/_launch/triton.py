@@ -21,6 +21,7 @@ from cudrv._memory.pool import allocate
 from cudrv._runtime.ordering import Operand
 from cudrv._runtime.stream_state import StreamState
 from cudrv.driver import lib
+from cudrv.errors import warn_at_caller
 from cudrv.launch_config import LaunchConfig
 from cudrv.tensor_map import SWIZZLES, encode_tiled
 
@@ -94,11 +95,12 @@ class TritonSignature(Signature):
         """`value` is Triton's `TensorDescriptor`, or else the array that one would describe."""
         is_described = hasattr(value, "block_shape")
         if is_described and tuple(value.block_shape) != descriptor.block_shape:
-            raise Mismatch(
-                ValueError,
-                f"expected a descriptor with block_shape {list(descriptor.block_shape)}, which "
-                f"Triton compiled this kernel for, got one with {list(value.block_shape)}. Use "
-                "that block_shape, or compile the kernel with a descriptor like this one.",
+            warn_at_caller(
+                f"{self.label} uses the block_shape that Triton compiled it for, "
+                f"{list(descriptor.block_shape)}, and not this descriptor's "
+                f"{list(value.block_shape)}. Size the grid for the compiled one, or compile the "
+                "kernel with a descriptor like this one.",
+                RuntimeWarning,
             )
         source, base = value.base if is_described else value, Strided()
         base._state = source._state if isinstance(source, Strided) else source

@@ -9,7 +9,7 @@ import pytest
 import cudrv
 from cudrv._launch import rules
 from tests.support import libraries
-from tests.support.foreign import Capsule, Consumed, InterfaceV2
+from tests.support.foreign import Capsule, Consumed, InterfaceV2, Table
 from tests.support.launching import kernel_taking
 from tests.support.recorded_kernels import Kernels
 
@@ -63,6 +63,10 @@ class ReadOnlyWithDlpack(Capsule):
     __cuda_array_interface__ = property(lambda self: {"data": (self.ptr, True)})
 
 
+class ReadOnlyWithTable(Table):
+    __cuda_array_interface__ = ReadOnlyWithDlpack.__cuda_array_interface__
+
+
 class MaskedWithDlpack(Capsule):
     __cuda_array_interface__ = property(lambda self: {"data": (self.ptr, False), "mask": self})
 
@@ -71,6 +75,7 @@ UNWRITABLE = {
     "JAX": libraries.JaxArray,
     "JAX, not ready": lambda ctx: libraries.JaxArray(ctx, ready=False),
     "read-only": ReadOnlyWithDlpack,
+    "read-only, with a table": ReadOnlyWithTable,
     "masked": MaskedWithDlpack,
 }
 

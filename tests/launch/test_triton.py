@@ -103,12 +103,12 @@ def test_a_tensor_descriptor_becomes_a_map_a_shape_and_strides(driver, load, x, 
     assert isinstance(kernel, cudrv.Function)
 
 
-def test_a_descriptor_must_have_the_compiled_block_shape(driver, load, stream):
+def test_a_descriptor_gets_the_compiled_block_shape(driver, load, stream):
     kernel, x = load("described"), stream.alloc((64, 64), "float16")
     config, padded = kernel.config_for_grid(8), x[:, :32]
     described = types.SimpleNamespace(base=padded, shape=[64, 32], strides=[64, 1])
     described.block_shape = [16, 32]
-    with pytest.raises(ValueError, match=r"block_shape \[8, 32\].*got one with \[16, 32\]"):
+    with pytest.warns(RuntimeWarning, match=r"compiled it for, \[8, 32\], and not .* \[16, 32\]"):
         kernel.launch(config, x, described, 16)
     with pytest.raises(TypeError, match="expected an array of float16") as caught:
         kernel.launch(config, x, x.view("int16"), 16)
@@ -117,7 +117,7 @@ def test_a_descriptor_must_have_the_compiled_block_shape(driver, load, stream):
     for value in (described, padded, cudrv.strided(padded)):
         kernel.launch(config, x, value, 16)
     maps = [decode_tensor_map(launch.params[1]) for launch in driver.launches]
-    assert [(each["dims"], each["strides"]) for each in maps] == [((32, 64), (128,))] * 3
+    assert [(each["dims"], each["strides"]) for each in maps] == [((32, 64), (128,))] * 4
 
 
 def test_an_integer_may_have_either_sign_only_if_that_is_unknown(driver, ctx, launcher, tmp_path):
