@@ -1,8 +1,10 @@
 """Run every benchmark and redraw the chart. Needs a GPU, the peers and Matplotlib."""
 
 import argparse
+import multiprocessing
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import cudrv
@@ -22,6 +24,12 @@ from benchmarks import (
 )
 
 
+def run_alone(benchmark):
+    """Run a part in a new process, because an earlier part can slow the driver's event calls."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(benchmark.main).result()
+
+
 def main():
     """Print all the tables."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -33,7 +41,7 @@ def main():
         help="skip the readers' and the compile cache's, which need a package index",
     )
     options = parser.parse_args()
-    copy_rates = memory.main()
+    copy_rates = run_alone(memory)
     for benchmark in (
         launch,
         scaling,
@@ -45,8 +53,8 @@ def main():
         interrupt,
         timer_accuracy,
     ):
-        benchmark.main()
-    calls = everyday.main()  # Last, since it changes the other libraries' current streams.
+        run_alone(benchmark)
+    calls = run_alone(everyday)
     chart.draw(options.chart, cudrv.Context(0).name, calls, copy_rates)
     for name in () if options.gpu_only else ("compile_cache", "inspection"):
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
