@@ -21,5 +21,7 @@ def suits_compute_sanitizer(item):
         return bool(_STRESS_KEPT.match(item.name))
     if getattr(item, "callspec", None) and item.callspec.params.get("early"):
         return False  # The sanitizer runs one kernel at a time, so a dependent cannot start early.
+    if item.name.startswith("test_the_control_with_a_bare_address"):
+        return False  # It needs a freed block to be reused, which cudrv turns off here.
     source = inspect.getsource(item.function)
     return item.path.name not in _FILES_LEFT_OUT and not _WORDS_LEFT_OUT.search(source)
