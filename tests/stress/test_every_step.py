@@ -3,14 +3,12 @@
 import gc
 import inspect
 import itertools
-import pickle
-import subprocess
-import sys
 
 import pytest
 
 import cudrv
 from tests.stress.operations import OPERATIONS, World
+from tests.stress.other_process import opening_operations
 from tests.stress.rig import isolated
 
 # What the driver would not release is lost: a second try could release its successor.
@@ -43,14 +41,6 @@ module config_for_grid load_triton
 ndim strides is_contiguous context global_names surface
 """
 IN_TWO_PROCESSES = {"Context.open_ipc_array", "Context.open_ipc_event"}
-EXPORTER = """
-import pickle, sys, cudrv
-ctx = cudrv.Context(0)
-shared = ctx.alloc_shareable(8, "int32"), ctx.new_event(interprocess=True)
-pickle.dump([each.ipc_handle() for each in shared], sys.stdout.buffer)
-sys.stdout.flush()
-sys.stdin.read()
-"""
 
 
 def test_no_public_operation_is_left_out():
@@ -148,12 +138,5 @@ def test_failure_at_every_step_of_closing_and_opening(rig):
         world.capture().close()
         world.pinned = None
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", EXPORTER], **pipes) as exporter:
-        array, event = pickle.load(exporter.stdout)
-        operations = {
-            "close": close_one_of_each,
-            "array": lambda w: w.ctx.open_ipc_array(array),
-            "event": lambda w: w.ctx.open_ipc_event(event),
-        }
-        fail_operations(rig, operations.items())
+    with opening_operations() as opening:
+        fail_operations(rig, {"close": close_one_of_each, **opening}.items())

@@ -2,11 +2,8 @@
 
 import contextlib
 import gc
-import pickle
 import random
 import signal
-import subprocess
-import sys
 import threading
 import time
 
@@ -18,9 +15,9 @@ from cudrv._native import plain
 from cudrv._runtime.idle_releases import host_function_gate
 from cudrv._runtime.threads import thread_modes
 from tests.stress.operations import OPERATIONS, PLAIN, PTX, World, on_own_page
+from tests.stress.other_process import opening_operations
 from tests.stress.rig import isolated
 from tests.stress.signals import ignore_interrupted_finalisers, interrupt, signalled
-from tests.stress.test_every_step import EXPORTER
 from tests.support.foreign import ForeignStream
 from tests.support.recorded_kernels import Kernels
 
@@ -94,13 +91,10 @@ def close_one_of_each(world):
 
 @isolated
 def test_an_interrupt_at_every_step_of_closing_and_opening(rig):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", EXPORTER], **pipes) as exporter:
-        array, event = pickle.load(exporter.stdout)
+    with opening_operations() as opening:
         operations = {
             "close": close_one_of_each,
-            "array": lambda w: w.ctx.open_ipc_array(array),
-            "event": lambda w: w.ctx.open_ipc_event(event),
+            **opening,
             "copy": lambda w: w.y.__dlpack__(stream=w.other.handle, copy=True),
         }
         at_every_step(rig, operations.items(), lambda _: interrupt)
