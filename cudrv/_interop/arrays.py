@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudrv._interop import dlpack
-from cudrv._memory.elements import Element, element_bit, element_of, is_contiguous
+from cudrv._memory.elements import Element, element_bit, element_of, is_contiguous, span
 from cudrv._memory.host_regions import address_info, host_address
 from cudrv._native import core, share
 from cudrv._runtime.context_state import ContextState, primary_context
@@ -48,9 +48,7 @@ class ArrayView(NamedTuple):
         """The operand for work on this array, covering its lowest to its highest address."""
         if self.strides is None:
             return self.memory, self.ptr, self.ptr + self.nbytes, writes
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        start = self.ptr + sum(reach for reach in reaches if reach < 0)
-        return self.memory, start, start + sum(map(abs, reaches)) + self.element.size, writes
+        return self.memory, *span(self.ptr, self.shape, self.strides, self.element.size), writes
 
     def home(self, near: ContextState) -> ContextState:
         """The context of a device array. Another library's on `near`'s device counts as in it."""

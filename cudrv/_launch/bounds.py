@@ -7,7 +7,7 @@ next to an array are valid too.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from threading import get_ident
 from typing import NamedTuple
 
@@ -102,16 +102,16 @@ class Watcher:
             if not each.entry:
                 address = (each.array.ptr + moves.get(id(each), 0)).to_bytes(8, "little")
                 data = [packed.replace(each.token, address) for packed in data]
-        tables = [_table_in(c) for c in copies if any(_is_table(e.operand) for e in c.arrays)]
+        tables = [_table_in(c) for c in copies if any(_table_of(e.operand) for e in c.arrays)]
         tables = [(ptr, entries) for ptr, entries in tables if entries.size]
         guards = np.empty((len(copies), 2, GUARD_BYTES), "uint8")
 
         def between_guards() -> None:
             for copy in copies:
                 _fill(stream, copy)
-            _translate(stream, tables, [(c.start, c.stop, c.ptr - c.start) for c in copies])
+            _translate(stream, tables, ((c.start, c.stop, c.ptr - c.start) for c in copies))
             submit(data)
-            _translate(stream, tables, [(*_extent(c), c.start - c.ptr) for c in copies])
+            _translate(stream, tables, ((*_extent(c), c.start - c.ptr) for c in copies))
             for copy, pair in zip(copies, guards, strict=True):
                 _read_back(stream, copy, pair)
 
@@ -132,9 +132,8 @@ class Watcher:
         fixed = _unwatched(operands, movable)
         # A table that stays in place has the real addresses, so its arrays must stay too.
         if sum(bool(each.entry) for each in movable) > _MAX_TABLE_ARRAYS or any(
-            first < memory.ptr + memory.nbytes and memory.ptr < last
-            for memory, *_ in operands
-            if isinstance(memory, Allocation) and isinstance(memory.owner, Pointees)
+            first < table.ptr + table.nbytes and table.ptr < last
+            for table in filter(None, map(_table_of, operands))
             for first, last in fixed
         ):
             movable = [each for each in movable if not each.entry]
@@ -189,8 +188,10 @@ def _is_global(operand: Operand) -> bool:
     return isinstance(operand[0], Allocation) and operand[0].kind == "global"
 
 
-def _is_table(operand: Operand) -> bool:
-    return isinstance(operand[0].owner, Pointees)
+def _table_of(operand: Operand) -> Allocation | None:
+    """The operand's memory, if that is a pointer table."""
+    memory = operand[0]
+    return memory if isinstance(memory, Allocation) and isinstance(memory.owner, Pointees) else None
 
 
 def _unwatched(operands: Sequence[Operand], movable: Sequence[_Watched]) -> list[tuple[int, int]]:
@@ -206,7 +207,9 @@ def _table_in(copy: _Copy) -> tuple[int, np.ndarray]:
 
 
 def _translate(
-    stream: StreamState, tables: Sequence[tuple[int, np.ndarray]], moves: list[tuple[int, int, int]]
+    stream: StreamState,
+    tables: Sequence[tuple[int, np.ndarray]],
+    moves: Iterable[tuple[int, int, int]],
 ) -> None:
     """For each move's start, stop and shift, add the shift to the tables' entries in that range.
 

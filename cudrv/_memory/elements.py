@@ -153,6 +153,13 @@ def is_contiguous(shape: Sequence[int], strides: Sequence[int], itemsize: int) -
     return 0 in shape or all(extent == 1 or stride == dense for extent, stride, dense in axes)
 
 
+def span(ptr: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """The lowest address of an array that starts at `ptr`, and the one after its highest."""
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    start = ptr + sum(reach for reach in reaches if reach < 0)
+    return start, start + sum(map(abs, reaches)) + itemsize
+
+
 def sliced(
     shape: tuple[int, ...], strides: tuple[int, ...], key: object
 ) -> tuple[int, tuple[int, ...], tuple[int, ...]]:

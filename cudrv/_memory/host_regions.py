@@ -8,13 +8,14 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from cudrv._memory.elements import HostArray
+from cudrv._memory.elements import HostArray, span
 from cudrv._native import share
 from cudrv._runtime.context_state import ContextState
 from cudrv._runtime.ordering import Allocation, Borrowed, held
 from cudrv.driver import checked, ffi, lib
 
-_regions: list[tuple[int, int, weakref.ref[Allocation]]] = []
+_Region = tuple[int, int, weakref.ref[Allocation]]
+_regions: list[_Region] = []
 """The pinned and managed regions that cudrv knows, sorted by their start address."""
 registered: dict[int, HostArray] = {}
 """The registered arrays, by address. If an interrupt loses a release, the array leaks, which is
@@ -113,11 +114,15 @@ def _search(search: Callable[..., _Result], wanted: object) -> _Result:
             continue
 
 
+def _regions_near(address: int) -> list[_Region]:
+    index = _search(bisect.bisect, address)
+    # The neighbors are included, since another thread may add or remove a region meanwhile.
+    return _regions[max(index - 2, 0) : index + 1]
+
+
 def find_region(address: int) -> Allocation | None:
     """The region of ours that has `address`."""
-    index = _search(bisect.bisect, address)
-    # The neighbours are searched too, since another thread may add or remove a region meanwhile.
-    for start, stop, reference in _regions[max(index - 2, 0) : index + 1]:
+    for start, stop, reference in _regions_near(address):
         if start <= address < stop and (region := reference()) and region.kind is not None:
             return region
     return None
@@ -125,12 +130,8 @@ def find_region(address: int) -> Allocation | None:
 
 def overlaps_region(array: HostArray, address: int) -> bool:
     """Whether a region of ours has any of the addresses that `array`, at `address`, spans."""
-    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    first = address + sum(reach for reach in reaches if reach < 0)
-    last = first + sum(map(abs, reaches)) + array.itemsize - 1
-    index = _search(bisect.bisect, last)
-    nearby = _regions[max(index - 2, 0) : index + 1]
-    return any(start <= last and first < stop for start, stop, _ in nearby)
+    first, end = span(address, array.shape, array.strides, array.itemsize)
+    return any(start < end and first < stop for start, stop, _ in _regions_near(end - 1))
 
 
 def locate(context: ContextState, address: int, nbytes: int, owner: object) -> Mapped | None:

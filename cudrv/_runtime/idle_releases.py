@@ -18,9 +18,8 @@ from typing import NamedTuple
 from cudrv._runtime.context_state import ContextState
 from cudrv._runtime.context_wait import library_streams
 from cudrv._runtime.handles import CONTEXT_IS_GONE, ContextKey, Handle, Release, backlog, release
-from cudrv._runtime.queue import has_host_functions, is_capturing, live_queues
+from cudrv._runtime.queue import has_host_functions, live_queues, query_stream
 from cudrv._runtime.scopes import relaxed
-from cudrv._runtime.waiting import is_ready
 from cudrv.errors import DriverError
 
 MAX_WAITING_BYTES = 1 << 30
@@ -104,8 +103,7 @@ def _may_release(context: ContextState, may_wait: bool) -> bool:
             if may_wait:
                 return not has_host_functions(context)
             return all(queue.is_idle() for queue in live_queues(context)) and all(
-                is_capturing(stream) or is_ready("cuStreamQuery", stream)
-                for stream in library_streams(context)
+                query_stream(stream) is not False for stream in library_streams(context)
             )
     except DriverError as error:
         return error.code in CONTEXT_IS_GONE

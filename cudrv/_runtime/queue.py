@@ -45,6 +45,11 @@ def is_capturing(stream: int) -> bool:
     return bool(code or status[0])
 
 
+def query_stream(stream: int) -> bool | None:
+    """Whether a stream is idle, or `None` in a capture, which the query would invalidate."""
+    return None if is_capturing(stream) else is_ready("cuStreamQuery", stream)
+
+
 class Queue(core.Queue):
     """The progress of one stream's work. It may outlive the stream.
 
@@ -203,12 +208,9 @@ class Queue(core.Queue):
         if epoch > self.done and self.fence_after(epoch):
             poll(partial(self.has_finished, epoch))
 
-    def _query(self) -> bool | None:
-        return None if is_capturing(self.value) else is_ready("cuStreamQuery", self.value)
-
     def is_idle(self) -> bool:
         """Whether nothing is running or waiting to run. The context must be current."""
-        idle = self.visit(self._query)
+        idle = self.visit(partial(query_stream, self.value))
         return self.has_finished(self.last_fenced) if idle is None else idle
 
     def hold(self, thing: object, epoch: int, nbytes: int) -> None:
