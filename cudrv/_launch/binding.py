@@ -47,7 +47,7 @@ The last argument has the indices that lead to the array through pointer tables,
 
 
 class PlainBytes(bytes):
-    """A struct that was packed by field and holds no address, so it is not opaque."""
+    """A struct that was packed by field and holds no tensor's address, so it is not opaque."""
 
     __slots__ = ()
 

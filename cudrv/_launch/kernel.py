@@ -36,7 +36,6 @@ class Kernel(core.Kernel):
     """
 
     module: Handle
-    warned_of_torch_stream = warned_of_immutable = False
 
     def __init__(
         self, context: ContextState, module: Handle, value: int, label: str, info: KernelInfo | None

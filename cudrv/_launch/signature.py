@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,7 +76,7 @@ class Signature(core.Signature):
             else:
                 binder = Binder(self.context, stream, watch)
                 bound = self._bind(binder, index, value)
-                if binder.immutable is not None and not self.accepts_immutable:
+                if binder.immutable is not None and not self.kernel.warned_of_immutable:
                     self._warn_of_immutable(index, binder.immutable)
             if (
                 rule.multiple > 1
@@ -109,7 +110,8 @@ class Signature(core.Signature):
             return value if operands else data
         if operands:
             return Binder(self.context, None).frozen(self.rules[index], value)
-        return data if has_raw_address(self.context, (data, ())) else PlainBytes(data)
+        may_hold_tensor = "torch" in sys.modules and has_raw_address(self.context, (data, ()))
+        return data if may_hold_tensor else PlainBytes(data)
 
     def supplied(self, config: LaunchConfig, stream: StreamState) -> list[Bound]:
         """The arguments that cudrv adds after the user's."""
@@ -155,14 +157,13 @@ class Signature(core.Signature):
         return f"argument {index + 1} of {len(self.rules)} (index {index}, {spelled})"
 
     def _warn_of_immutable(self, index: int, array: object) -> None:
-        if not self.kernel.warned_of_immutable:
-            warn_at_caller(
-                f"{self.position(index)}: the kernel may write to a {type(array).__name__} that "
-                "its library expects never to change. If the kernel only reads it, declare the "
-                "pointer const. Otherwise pass a copy, from stream.clone_dtod(array).",
-                RuntimeWarning,
-            )
-        self.accepts_immutable = self.kernel.warned_of_immutable = True
+        warn_at_caller(
+            f"{self.position(index)}: the kernel may write to a {type(array).__name__} that "
+            "its library expects never to change. If the kernel only reads it, declare the "
+            "pointer const. Otherwise pass a copy, from stream.clone_dtod(array).",
+            RuntimeWarning,
+        )
+        self.kernel.warned_of_immutable = True
 
 
 def _spell(param: Param) -> str:

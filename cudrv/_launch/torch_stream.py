@@ -41,9 +41,7 @@ def _may_hide_array(signature: Signature, rule: Rule, value: object, bound: Boun
 def warn_if_missed(signature: Signature, args: Sequence[object], bound: Sequence[Bound]) -> None:
     """Warn, once, if a launch on the default stream was probably meant for PyTorch's."""
     context = signature.context
-    if signature.kernel.warned_of_torch_stream:  # Each load_function makes a new signature.
-        signature.has_missed_torch = True
-    if signature.has_missed_torch or not context.is_primary:
+    if signature.kernel.warned_of_torch_stream or not context.is_primary:
         return
     if not (theirs := torch_stream(context.ordinal)):
         return
@@ -65,7 +63,7 @@ def warn_if_missed(signature: Signature, args: Sequence[object], bound: Sequence
         "stream=torch.cuda.current_stream(), or pass the tensors themselves.",
         RuntimeWarning,
     )
-    signature.has_missed_torch = signature.kernel.warned_of_torch_stream = True
+    signature.kernel.warned_of_torch_stream = True
 
 
 share(torch_stream=torch_stream, modules=sys.modules)

@@ -67,7 +67,7 @@ static Outcome bind_other_array(Work *work, Signature *signature, const Rule *ru
     Outcome outcome = read_array(work, signature->context, value, may_be_strided, &array);
     if (outcome) return outcome;
     bool is_unwritable =
-        array.is_read_only || (array.is_immutable && !signature->accepts_immutable);
+        array.is_read_only || (array.is_immutable && !signature->kernel->warned_of_immutable);
     array.operand.writes = rule->writes;
     outcome = is_unwritable && rule->declared_writable
                   ? NEEDS_PYTHON

@@ -16,7 +16,7 @@
 #include "driver.h"
 #include "records.h"
 
-#define ABI 5 /* As in __init__.py. */
+#define ABI 6 /* As in __init__.py. */
 
 typedef enum { FAILED = -1, DONE, NEEDS_PYTHON } Outcome;
 

@@ -92,7 +92,7 @@ static Outcome submit(Work *work, void *details) {
 /* NEEDS_PYTHON if `warn_if_missed` may have something to say. */
 static Outcome check_torch(const Launch *call, PyObject *const *args, Py_ssize_t count) {
     Signature *signature = call->signature;
-    if (signature->has_missed_torch || !signature->context->is_primary ||
+    if (signature->kernel->warned_of_torch_stream || !signature->context->is_primary ||
         PyDict_Contains(shared.modules, names.torch) < 1)
         return DONE;
     int64_t theirs = 0;

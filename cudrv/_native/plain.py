@@ -274,6 +274,8 @@ class Kernel:
 
     value: int = 0
     shared_allowed: int = 0
+    warned_of_immutable: int = 0
+    warned_of_torch_stream: int = 0
     module: Any = None
     label: str
     label_without_shared: str
@@ -284,8 +286,6 @@ class Signature:
     """A kernel with one view of its parameters."""
 
     is_native: int = 0
-    accepts_immutable: int = 0
-    has_missed_torch: int = 0
     hidden: int = 0
     context: Any = None
     kernel: Any = None

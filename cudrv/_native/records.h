@@ -40,11 +40,10 @@
     M(shared_mem_bytes, ANY) M(cluster_dim, ANY) M(cooperative, ANY)                               \
     M(programmatic_dependent, ANY) M(priority, ANY) M(access_policy_window, ANY)
 #define Kernel_FIELDS(N, O, M)                                                                     \
-    N(value) N(shared_allowed) M(module, ANY) O(label, ANY) O(label_without_shared, ANY)           \
-    O(prepared, SET)
+    N(value) N(shared_allowed) N(warned_of_immutable) N(warned_of_torch_stream) M(module, ANY)     \
+    O(label, ANY) O(label_without_shared, ANY) O(prepared, SET)
 #define Signature_FIELDS(N, O, M)                                                                  \
-    N(is_native) N(accepts_immutable) N(has_missed_torch) N(hidden)                                \
-    O(context, RECORD(Context)) O(kernel, RECORD(Kernel))                                          \
+    N(is_native) N(hidden) O(context, RECORD(Context)) O(kernel, RECORD(Kernel))                   \
     O(default_stream, RECORD(Stream)) O(table, BYTES) O(details, TUPLE)
 #define Builder_FIELDS(N, O, M) O(_signature, RECORD(Signature)) M(_stream, ANY) O(_values, LIST)
 #define Node_FIELDS(N, O, M)                                                                       \

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import sys
 import warnings
 
 import ml_dtypes
@@ -214,6 +215,13 @@ def test_a_builder_warns_of_a_dict_only_if_it_holds_an_address(driver, typed, to
     raw = typed.run.launch_builder().arg(job(x.ptr, None))
     (message,) = warnings_of(lambda: raw.launch(WARP))
     assert "PyTorch is on another stream" in message
+
+
+def test_a_builder_looks_up_no_address_without_pytorch(driver, typed, x, monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    driver.clear()
+    typed.run.launch_builder().arg(job(x.ptr, None))
+    assert not driver.calls_to("cuPointerGetAttributes")
 
 
 def test_looking_a_kernel_up_again_repeats_no_warning(ctx, typed, torch_stream, x):
