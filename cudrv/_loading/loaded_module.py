@@ -10,6 +10,7 @@ from cudrv._cxx.declarations import split_function
 from cudrv._cxx.demangling import demangle
 from cudrv._launch.kernel import Kernel
 from cudrv._runtime.context_state import ContextState
+from cudrv._runtime.handles import Handle
 from cudrv._runtime.idle_releases import released_when_idle
 from cudrv._runtime.ordering import Allocation
 from cudrv._runtime.scopes import relaxed
@@ -51,7 +52,7 @@ class LoadedModule:
                 value = fetch("CUmodule *", load, plan.data, len(values), list(options), values)
             except DriverError as error:
                 raise _explained(plan, error, _text(errors)) from None
-            self.handle = released_when_idle(context, value, lib.cuModuleUnload, parents=plan.data)
+            self.handle = _own_module(context, value, plan.data)
         is_plain = plan.image is not None and not plan.image.compressed
         if not plan.image or b"printf" in (plan.data if is_plain else plan.image.data):
             context.has_printf = True
@@ -113,6 +114,15 @@ class LoadedModule:
                 raise driver_error(code, "cuModuleGetGlobal")
         allocation = Allocation(self.context, ptr[0], size[0], "global", self.handle)
         return self._globals.setdefault(symbol, allocation)
+
+
+def _own_module(context: ContextState, module: int, code: object) -> Handle:
+    """Take ownership of a module, and keep its code alive until it is unloaded."""
+    if not context.is_sanitized:
+        return released_when_idle(context, module, lib.cuModuleUnload, parents=code)
+    # Under compute-sanitizer an unload invalidates every capture, so it is left to the very end.
+    context.cleanups.append((lambda kept: lib.cuModuleUnload(kept[0]), (module, code)))
+    return Handle(module, None, None, context)
 
 
 class _SuspectLabel(Suspect):

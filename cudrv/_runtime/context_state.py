@@ -49,8 +49,9 @@ class ContextState(core.Context):
         self.may_stay_current = is_primary and ordinal == 0
         self.tracking = True
         self.syncs = syncs_every_launch()
+        self.is_sanitized = "NV_SANITIZER_INJECTION_PORT_BASE" in os.environ
         # Rounded and reused blocks would hide overruns from compute-sanitizer.
-        self.recycles = not (self.syncs or "NV_SANITIZER_INJECTION_PORT_BASE" in os.environ)
+        self.recycles = not (self.syncs or self.is_sanitized)
         self.lock = threading.RLock()
         self.streams = {}
         self.queues: dict[int, weakref.ref[Any]] = {}

@@ -82,6 +82,20 @@ def test_dropped_exports_break_no_capture_and_are_reclaimed_after_it(rig):
         assert rig.pool_bytes_in_use() <= (200 + 128) * MIB
 
 
+def drop_a_module_in_a_capture(rig):
+    with rig.ctx.new_stream().capture():
+        rig.ctx.load_module(PTX).close()
+    rig.settle()
+    assert rig.driver.live()["module"] == 1
+    rig.assert_nothing_is_left()
+
+
+def test_under_compute_sanitizer_a_module_lasts_as_long_as_its_context(request):
+    """The sanitizer makes `cuModuleUnload` invalidate every capture."""
+    sanitized = {"NV_SANITIZER_INJECTION_PORT_BASE": "49152"}
+    assert run_isolated(request, drop_a_module_in_a_capture, env=sanitized).stderr == ""
+
+
 @isolated
 def test_closing_the_last_context_breaks_no_capture(rig):
     stream, captured = rig.ctx.new_stream(), rig.ctx.new_stream()
