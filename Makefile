@@ -37,9 +37,10 @@ soak: launcher
 
 # The GPU tests under compute-sanitizer's memory checker, which comes with the CUDA toolkit.
 # They run serially: the sanitizer takes seconds to attach to each process, one after another.
+# Its host backtraces would keep the Python frames of every launch, and their arrays, alive.
 test-gpu-sanitized: launcher
 	compute-sanitizer --error-exitcode=1 --report-api-errors=no --target-processes=all \
-		$(SERIAL_PYTEST) --require-gpu --compute-sanitizer $(GPU_TESTS)
+		--show-backtrace=device $(SERIAL_PYTEST) --require-gpu --compute-sanitizer $(GPU_TESTS)
 
 # The C core under the address and undefined-behaviour sanitizers. It needs GCC, and builds in
 # a copy of the checkout, since such a library loads only with the sanitizer's own.

@@ -4,7 +4,12 @@ import inspect
 import re
 
 # They time kernels, or spend their time in compilers and child processes.
-_FILES_LEFT_OUT = {"test_manual_on_gpu.py", "test_timing_on_gpu.py", "test_agreement_on_gpu.py"}
+_FILES_LEFT_OUT = {
+    "test_agreement_on_gpu.py",
+    "test_device_links_on_gpu.py",
+    "test_manual_on_gpu.py",
+    "test_timing_on_gpu.py",
+}
 # Other libraries' kernels are not ours to check, and a test that holds a stream needs the speed.
 _WORDS_LEFT_OUT = re.compile(r"\b(run_script|subprocess|torch|cupy|triton)\b|\.blocking\(")
 # The stress cases that neither fault, fork, reset nor exit with work running.
