@@ -21,6 +21,17 @@ extern "C" __global__ void wait_for_flag(const int *flag, int *was_stopped) {
   wait_for(flag, was_stopped);
 }
 
+// These two never give up.
+extern "C" __global__ void take_flag(int *flag, int *was_stopped) {
+  while (atomicCAS_system(flag, 1, 2) != 1) {}
+  *was_stopped = 1;
+}
+
+extern "C" __global__ void fence_for_flag(int *flag, int *was_stopped) {
+  while (!*flag) __threadfence_system();
+  *was_stopped = 1;
+}
+
 struct Job {
   const int *flag;
   int *was_stopped;

@@ -18,6 +18,7 @@ from cudrv._code.ptx.pointers import (
     offset_inputs,
     scaled_inputs,
 )
+from cudrv._code.ptx.spinning import awaited_reads
 from cudrv._code.ptx.symbols import Formal, Symbols
 from cudrv._code.ptx.values import Value, Values
 
@@ -35,7 +36,7 @@ class Usage:
     is_written: bool | None = False
     is_read: bool | None = False
     is_polled = False
-    """Whether it may be read with volatile, acquire or relaxed loads."""
+    """Whether it may be read with volatile, acquire or relaxed loads, or a loop waits for it."""
     element: str | None = None
     """The float type that its elements are computed as, or the integer type of indices."""
     alignment = 1
@@ -120,7 +121,8 @@ class KernelUsage:
         """Find what is read and written, and return the set of what escapes."""
         pointers, found = self.pointers, self._found
         escaped = pointers.escaped()
-        read = written = polled = 0
+        read = written = polled = awaited = released = 0
+        spins = awaited_reads(self._body)
         polls_anything = self.callees.polls or not self.callees.is_complete
         for access in self.accesses:
             address = pointers.address(access)
@@ -131,6 +133,10 @@ class KernelUsage:
             read |= taint if access.reads else 0
             written |= taint if access.writes else 0
             polled |= taint if is_poll else 0
+            if access.index in spins:
+                awaited |= bases & taint
+            elif access.writes:  # A lock or a barrier is the kernel's own to change.
+                released |= taint
             source = pointers.only_source(bases)
             if access.origin is not None and source is not None:
                 usage = found[source]
@@ -141,6 +147,7 @@ class KernelUsage:
             narrow = pointers.sources.get(bases) if bases & pointers.narrow else None
             if narrow and access.space in ("global", ""):
                 found[narrow].is_narrow_address = True
+        polled |= awaited & ~(released | escaped)
         for source, bit in pointers.bits.items():
             usage = found[source]
             if source in own and bit & (read | written):  # It is read through a generic address.
