@@ -1,5 +1,6 @@
 """Structs by field, and records held against a struct's layout."""
 
+import contextlib
 import ctypes
 import re
 import struct
@@ -119,7 +120,7 @@ class Mislaid(ctypes.Structure):
 def test_a_record_is_refused_only_where_a_field_differs(driver, typed, stream):
     one, many = typed.padded.params[1].dtype, typed.padded.params[2].element_dtype
     assert NUMPYS_IDEA.itemsize == one.itemsize == 32
-    unrelated = np.dtype([("x", "i8", 4)])
+    unrelated = np.dtype([("x", "u1", 32)])
     for _ in range(2):
         for dtype in (one, unrelated):  # The first is what the error advises.
             typed.padded.launch(WARP, None, np.zeros((), dtype), stream.alloc(2, dtype), (0, 1))
@@ -130,6 +131,38 @@ def test_a_record_is_refused_only_where_a_field_differs(driver, typed, stream):
     with pytest.raises(TypeError, match="has v at offset 4"):
         typed.padded.launch(WARP, None, Mislaid(), None, (0, 1))
     assert one == many and len(driver.launches) == 6
+
+
+@pytest.mark.parametrize(
+    ("fields", "fits"),
+    [
+        ([("v", "f4", 2)], True),
+        ([("v", "c8")], True),
+        ([("x", "f4"), ("rest", "V4")], True),
+        ([("p", [("x", "f4")], 2)], True),
+        ([("v", "f8")], False),
+        ([("v", "i8")], False),
+        ([("v", "i4", 2)], False),
+        ([("v", "f2", 4)], False),
+        ([("x", "u2"), ("y", "f4"), ("z", "u2")], False),
+    ],
+)
+def test_a_records_numbers_must_match_whatever_their_names(driver, ctx, stream, fields, fits):
+    module = ctx.load_module(
+        ".version 8.0\n.target sm_90\n.address_size 64\n"
+        ".entry k(.param .align 4 .b8 one[8], .param .u64 many) { ret; }"
+    )
+    kernel = module.load_function("k", "struct P { float a, b; }; P one, P* many")
+    record, pairs = np.zeros((), fields), stream.alloc(2, kernel.params[0].dtype)
+    for call in (
+        lambda: kernel.launch(WARP, record, None),
+        lambda: kernel.launch(WARP, bytes(8), stream.alloc(2, fields)),
+        lambda: stream.fill(pairs, record[()]),
+    ):
+        refused = pytest.raises(TypeError, match=r"the record has \w+ as \w+, but the")
+        with contextlib.nullcontext() if fits else refused:
+            call()
+    assert len(driver.launches) == 2 * fits
 
 
 def test_a_signature_defines_a_struct_with_a_tensor_map(driver, ctx, stream):

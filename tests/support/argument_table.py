@@ -137,6 +137,10 @@ def tensor_map(ctx):
     return cudrv.TensorMap(ctx.default_stream.alloc((64, 64), "float32"), (8, 8))
 
 
+class Halves(ctypes.Structure):
+    _fields_ = (("low", ctypes.c_int * 2), ("high", ctypes.c_int * 2))
+
+
 class Padded(ctypes.Structure):
     _fields_ = (("tag", ctypes.c_int8), ("value", ctypes.c_double))
 
@@ -328,7 +332,7 @@ RECORDS = [
     row("f32x3", ("record", np.array((1, 2, 3), "f4, f4, f4")), pack("3f", 1, 2, 3)),
     row("f32x3", ("ctypes array", (ctypes.c_float * 3)(1, 2, 3)), pack("3f", 1, 2, 3)),
     row("i32x4", ("record", np.array((1, 2, 3, -4), "i4, i4, i4, i4")), pack("4i", 1, 2, 3, -4)),
-    row("i32x4", ("structure", Padded(7, 2.5)), PADDED),
+    row("i32x4", ("structure", Halves((1, 2), (3, 4))), pack("4i", 1, 2, 3, 4)),
     row("i32", b"\1\2\3\0", b"\1\2\3\0"),
     row("i32", b"\1\2\3", wrong("4 bytes", "a bytes object of 3")),
     row("large", ("bytes", LARGE), LARGE),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from cudrv._gpu.memory.elements import Element
 from cudrv._util.formatting import shorten
 
 _PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
+_MOST_ELEMENTS = 16  # Of a longer array in a record, the rest are taken to fit as these do.
 _ADVICE = (
     "Make the record with function.params[i].dtype, or with element_dtype if the parameter is a "
     "pointer."
@@ -51,72 +53,145 @@ def _base(record: Any) -> Any:
     return record
 
 
-def _scalars(record: Any) -> set[str]:
-    """The names of the number types in a record. Raw bytes have none."""
+def _size_of(record: Any) -> int:
+    return int(record.itemsize if isinstance(record, np.dtype) else ctypes.sizeof(record))
+
+
+class _Number(NamedTuple):
+    """One number in a record or a struct. `kind` is a float type, "integer", or `None` for any."""
+
+    offset: int
+    size: int
+    kind: str | None
+    spelling: str
+    path: str = ""
+
+
+def _numbers(
+    name: str | None, offset: int, size: int, spelling: str, path: str = ""
+) -> list[_Number]:
+    if name in _PARTS:
+        half = size // 2
+        return [_Number(at, half, _PARTS[name], spelling, path) for at in (offset, offset + half)]
+    return [
+        _Number(offset, size, name and (name if "float" in name else "integer"), spelling, path)
+    ]
+
+
+def _in_record(record: Any, offset: int, size: int, path: str = "") -> Iterator[_Number]:
+    """The numbers of a dtype or a ctypes class, but for bytes, which may stand for anything."""
     record = _base(record)
-    if fields := list(_record_fields(record)):
-        return {name for *_, inner in fields for name in _scalars(inner)}
-    if not isinstance(record, np.dtype):
-        code = getattr(record, "_type_", None)
-        return {np.dtype(code).name} if code in list("?bhilqBHILQfd") else set()
-    return set() if issubclass(record.type, np.void | np.bytes_) else {record.name}
+    each = _size_of(record)
+    fields, name = list(_record_fields(record)), _number_name(record)
+    for start in range(offset, offset + size, each or 1)[:_MOST_ELEMENTS]:
+        for field, at, length, inner in fields:
+            yield from _in_record(inner, start + at, length, f"{path}.{shorten(field)}")
+        if name and name not in ("uint8", "int8"):
+            yield from _numbers(name, start, each, name, path)
 
 
-def _kind(scalar: str) -> str:
-    return _PARTS.get(scalar, scalar) if "float" in scalar or scalar in _PARTS else "integer"
+def _number_name(record: Any) -> str | None:
+    if isinstance(record, np.dtype):
+        return None if issubclass(record.type, np.void | np.bytes_) else record.name
+    code = getattr(record, "_type_", None)
+    return np.dtype(code).name if code in list("?bhilqBHILQfd") else None
 
 
-def _is_of_kind(ctype: CType, record: Any) -> bool:
-    """Whether the record has floats only where the type does, and integers likewise."""
-    wanted = scalars_in(ctype)
-    kinds = {_kind(scalar) for scalar in wanted if scalar}
-    if any(kind.endswith(("float16", "e4m3fn", "e5m2")) for kind in kinds):
-        kinds.add("integer")  # Many libraries lack these, so integers store them.
-    found = _scalars(record) - {"uint8", "int8"}  # Bytes may be padding, or stand for anything.
-    return None in wanted or all(_kind(scalar) in kinds for scalar in found)
+def _in_type(ctype: CType, offset: int, start: int, stop: int) -> Iterator[_Number]:
+    """The numbers of a type at `offset` that have any of the bytes from `start` to `stop`."""
+    if stop <= offset or offset + (size := ctype.size or 0) <= start:
+        return
+    if ctype.fields:
+        for field in named_fields(ctype).values():
+            kind = field.type._replace(kind="opaque", dtype=None) if field.bits else field.type
+            yield from _in_type(kind, offset + field.offset, start, stop)
+    elif ctype.length and ctype.element and (each := ctype.element.size):
+        first = offset + max(start - offset, 0) // each * each
+        for at in range(first, min(stop, offset + each * ctype.length), each):
+            yield from _in_type(ctype.element, at, start, stop)
+    else:
+        (name,) = scalars_in(ctype)
+        known = None if name in ("uint8", "int8") else name
+        yield from _numbers(known, offset, size, shorten(ctype.spelling))
+
+
+def _stands_for(found: _Number, wanted: _Number) -> bool:
+    # Many libraries lack the narrowest floats, so integers store them.
+    is_stored = found.kind == "integer" and wanted.size <= 2
+    return wanted.kind is None or (
+        found[:2] == wanted[:2] and (found.kind == wanted.kind or is_stored)
+    )
+
+
+def _check_number(found: _Number, there: list[_Number], owner: str, advice: str) -> None:
+    if there and not any(_stands_for(found, each) for each in there):
+        raise Mismatch(
+            TypeError,
+            f"the record has {found.path[1:] or 'elements'} as {found.spelling}, but the {owner} "
+            f"has {there[0].spelling} there, at offset {there[0].offset}. {advice}",
+        )
 
 
 def fits(rule: Rule, element: Element) -> bool:
     """Whether a pointer takes these elements, which its masks alone do not decide."""
     is_record = element.dtype is not None and issubclass(element.dtype.type, np.void)
     if rule.is_inferred:
-        held = _scalars(element.dtype) if is_record else {_PARTS.get(element.name, element.name)}
+        numbers = _in_record(element.dtype, 0, element.size) if is_record else ()
+        names = {each.spelling for each in numbers} if is_record else {element.name}
+        held = {_PARTS.get(name, name) for name in names}
         return not held or not held.isdisjoint(stand_ins(rule.element_names))
     pointee = rule.ctype and rule.ctype.pointee
     if not pointee or not is_record or element.size != pointee.size:
         return False
     check_record(pointee, element.dtype)
-    return pointee.kind != "vector" or _is_of_kind(pointee, element.dtype)
+    return True
 
 
-def check_record(ctype: CType | None, value: Any, path: str = "") -> None:
-    """Raise if a record, or a dtype, has a struct's field at another offset, size or kind.
+def check_record(ctype: CType | None, value: Any) -> None:
+    """Raise if a record or a dtype differs from a type in a field's offset, size or kind."""
+    if ctype and (ctype.fields or ctype.length) and (record := _type_of(value)) is not None:
+        _check_record(ctype, record)
 
-    A field whose name the struct lacks is compared with the one that has its offset and size.
-    """
-    while ctype is not None and ctype.kind == "array":
+
+def check_same_numbers(dtype: np.dtype[Any], value: Any) -> None:
+    """Raise if `value` is a record with other numbers than the elements of `dtype` have."""
+    if (record := _type_of(value)) is not None and _size_of(record) == dtype.itemsize:
+        wanted = list(_in_record(dtype, 0, dtype.itemsize))
+        for found in _in_record(record, 0, dtype.itemsize):
+            stop = found.offset + found.size
+            there = [each for each in wanted if found.offset - each.size < each.offset < stop]
+            _check_number(found, there, "array", "Make the record with the array's dtype.")
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, ctypes.Structure | ctypes.Union | ctypes.Array):
+        return type(value)
+    if isinstance(value, np.void | np.ndarray):
+        return value.dtype
+    return value if isinstance(value, np.dtype) else None
+
+
+@lru_cache(maxsize=256)
+def _check_record(ctype: CType, record: Any) -> None:
+    _check_names(ctype, record)
+    if (size := _size_of(record)) == ctype.size:  # Otherwise the error about the size says more.
+        for found in _in_record(record, 0, size):
+            there = _in_type(ctype, 0, found.offset, found.offset + found.size)
+            _check_number(found, list(there), "kernel", _ADVICE)
+
+
+def _check_names(ctype: CType, record: Any, path: str = "") -> None:
+    """A field that has the name of one of the struct's must be in that one's place."""
+    while ctype.kind == "array" and ctype.element:
         ctype = ctype.element
-    if ctype is None or not ctype.fields:
-        return
-    record = value.dtype if isinstance(value, np.generic | np.ndarray) else value
-    record = _base(record if isinstance(record, np.dtype | type) else type(record))
     known = named_fields(ctype)
-    for name, offset, size, inner in _record_fields(record):
-        here = (each for each in known.values() if (each.offset, each.type.size) == (offset, size))
-        fields = [known[name]] if name in known else list(here)
-        if not fields or any(field.bits for field in fields):
+    for name, offset, size, inner in _record_fields(_base(record)):
+        if (field := known.get(name)) is None or field.bits:
             continue
-        field = next((each for each in fields if _is_of_kind(each.type, inner)), fields[0])
         if (offset, size) != (field.offset, field.type.size):
             raise Mismatch(
                 TypeError,
                 f"the record has {path}{shorten(name)} at offset {offset} with {size} bytes, but "
                 f"the kernel has it at offset {field.offset} with {field.type.size}. {_ADVICE}",
             )
-        check_record(field.type, inner, f"{path}{shorten(name)}.")
-        if not _is_of_kind(field.type, inner):
-            raise Mismatch(
-                TypeError,
-                f"the record has {path}{shorten(name)} as {' and '.join(sorted(_scalars(inner)))}, "
-                f"but the kernel has {shorten(field.type.spelling)} there. {_ADVICE}",
-            )
+        _check_names(field.type, inner, f"{path}{shorten(name)}.")

@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from cudrv._code.cxx.c_types import scalar_type
+from cudrv._gpu.launch.records import check_same_numbers
 from cudrv._gpu.launch.rules import Rule, rule_of_type
 from cudrv._gpu.launch.scalars import Mismatch, describe, pack_value
 from cudrv._gpu.memory.elements import Element, element_of, native_rules
@@ -33,6 +34,8 @@ def element_bytes(element: Element, value: object) -> bytes:
             )
         if isinstance(value, np.void) and rule.kind != "vector":
             raise Mismatch(TypeError, f"expected a number, got {describe(value)}.")
+        if element.dtype is not None:
+            check_same_numbers(element.dtype, value)
         return pack_value(rule, value)
     except Mismatch as mismatch:
         raise mismatch.error(f"Filling an array of {element.name}: {mismatch.reason}") from None
