@@ -266,7 +266,7 @@ class Timeline(core.Timeline):
 
     def free_cache(self, free: Callable[[int], object] | None = None) -> None:
         """Give the cached blocks back to the pool. The stream must exist and not be capturing."""
-        for size, blocks in list(self.cache.items()):
+        for size, blocks in self.cache.copy().items():
             while blocks:
                 try:
                     ptr = blocks.pop()
@@ -303,7 +303,7 @@ def _destroy_events(context: ContextState, events: list[int], _: int) -> None:
 def live_timelines(context: ContextState) -> list[Timeline]:
     """The context's timelines, but for those whose stream is gone and whose work has finished."""
     live = []
-    for serial, reference in list(context.timelines.items()):
+    for serial, reference in context.timelines.copy().items():  # A collection may remove some.
         timeline = reference()
         if timeline and not (timeline.is_retired and timeline.done >= timeline.last_fenced):
             live.append(timeline)
