@@ -156,7 +156,8 @@ class DeviceArray(Closable, core.View):
     def __eq__(self, other: object) -> bool:
         if other is self:
             return True
-        if isinstance(other, Number) or hasattr(type(other), "__array__") or is_foreign(other):
+        first = other[0] if isinstance(other, list | tuple) and other else other
+        if isinstance(first, Number) or hasattr(type(other), "__array__") or is_foreign(other):
             self._refuse_comparison(other)
         return NotImplemented
 

@@ -288,7 +288,8 @@ class Context(Resource[ContextState]):
 
         The array keeps `owner` alive until the work on it has finished. If that is the array whose
         memory this is, of cudrv, PyTorch or CuPy, their work is ordered. Otherwise wrap an
-        allocation once and slice the result, because separate wrappers are not.
+        allocation once and slice the result, because separate wrappers are not. As with any raw
+        address, a write to it changes no autograd version, and is not refused for a JAX array.
         """
         element, ptr = element_of(dtype), integer(ptr, "ptr", 0, 2**63 - 1)
         extents, nbytes = checked_shape(shape, element)

@@ -107,8 +107,8 @@ class Function(ProcessBound, core.Wrapper):
     @property
     def attributes(self) -> Mapping[str, int]:
         """The current value of every `FunctionAttribute`, by its name in lower case."""
-        ask = self._kernel.attribute
-        return MappingProxyType({each.name.lower(): ask(each) for each in FunctionAttribute})
+        values = map(self._kernel.attribute, _BY_NAME.values())
+        return MappingProxyType(dict(zip(_BY_NAME, values, strict=False)))
 
     def get_attribute(self, attribute: FunctionAttribute) -> int:
         """Return the current value of any function attribute."""
@@ -293,6 +293,7 @@ class Function(ProcessBound, core.Wrapper):
         return f"<Function {self._state.spelled()}{', empty' * is_empty}>"
 
 
+_BY_NAME = {each.name.lower(): int(each) for each in FunctionAttribute}
 _SETTABLE = {
     int(attribute): (attribute.name, low, high)
     for attribute, low, high in (

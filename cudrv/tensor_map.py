@@ -9,7 +9,8 @@ from typing import Literal
 
 from cudrv._gpu.core import accelerated, core, share
 from cudrv._gpu.interop.array_types import AnyArray
-from cudrv._gpu.interop.arrays import ArrayView, device_array
+from cudrv._gpu.interop.array_view import ArrayView
+from cudrv._gpu.interop.arrays import device_array
 from cudrv._gpu.memory.elements import contiguous_strides, named_element, span
 from cudrv._gpu.runtime.checks import choice, integer
 from cudrv._gpu.runtime.context_state import ContextState

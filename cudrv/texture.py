@@ -7,7 +7,8 @@ from typing import Any, Self, cast
 import numpy as np
 
 from cudrv._gpu.core import core
-from cudrv._gpu.interop.arrays import ArrayView, is_foreign, read_array
+from cudrv._gpu.interop.array_view import ArrayView
+from cudrv._gpu.interop.arrays import is_foreign, read_array
 from cudrv._gpu.memory.elements import Element
 from cudrv._gpu.memory.sides import OnHost, TextureSide, on_device, on_host
 from cudrv._gpu.memory.texture_memory import FORMATS, Geometry, TextureMemory, allocate_texture

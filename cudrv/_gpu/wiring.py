@@ -11,7 +11,7 @@ import sys
 import numpy as np
 
 from cudrv._gpu.core import share
-from cudrv._gpu.interop import arrays, dlpack, dynamo, streams, using
+from cudrv._gpu.interop import arrays, dlpack, dynamo, readers, streams, using
 from cudrv._gpu.memory import blocks, elements, host_regions, pool
 from cudrv._gpu.runtime import (
     calls,
@@ -26,6 +26,7 @@ from cudrv._gpu.runtime import (
     scopes,
     stream_state,
     threads,
+    uncaptured,
 )
 from cudrv.driver import _errors
 
@@ -60,6 +61,7 @@ def connect_runtime() -> None:
         after_wait=host_functions.after_wait,
         open_captures=ordering.open_captures,
         check_captures=ordering.check_captures,
+        watch_library_captures=uncaptured.watch_library_captures,
         order=ordering.order,
         stamp=ordering.stamp,
         ndarray=np.ndarray,
@@ -72,7 +74,7 @@ def connect_runtime() -> None:
         stream_attributes=streams.attribute_by_type,
         resolve_stream=streams.resolve_stream,
         written=using.written,
-        array_readers=arrays.native_readers,
+        array_readers=readers.native_readers,
         Strided=arrays.Strided,
         dlpack_bits=dlpack.element_bits(),
         dlpack_codes=dlpack.TYPE_CODES,

@@ -23,7 +23,7 @@ def test_an_array_has_no_truth_value(stream):
 @pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.lt, operator.ge])
 def test_an_array_is_not_compared_with_values(stream, compare):
     x = stream.alloc_zeros(4, "float32")
-    for other in (1, 1.0, True, 1j, x[:], ViaDlpack(x), ViaInterface(x)):
+    for other in (1, 1.0, True, 1j, [0.0], (0,), x[:], ViaDlpack(x), ViaInterface(x)):
         for sides in ((x[0], other), (other, x[0])):
             with pytest.raises(TypeError, match=READ_FIRST):
                 compare(*sides)
@@ -35,7 +35,7 @@ def test_an_array_is_not_compared_with_values(stream, compare):
 
 def test_an_array_equals_itself_and_hashes_by_identity(stream):
     x, y = stream.alloc(4, "int32"), stream.alloc(4, "int32")
-    assert operator.eq(x, x) and not operator.ne(x, x) and x not in (None, "x")
+    assert operator.eq(x, x) and not operator.ne(x, x) and x not in (None, "x", (), ["x"])
     assert {x: 1, y: 2}[y] == 2 and x not in weakref.WeakSet([y])
 
 

@@ -244,6 +244,70 @@ def test_what_would_break_a_foreign_capture_is_refused(ctx, kernels, stream, the
         assert x.__cuda_array_interface__["data"][0] == x.ptr
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda on, x: on.memset_zeros(x),
+        lambda on, x: on.context.default_stream.fill(x[:2], 1),
+        lambda on, x: on.memcpy_htod(np.ones(8, "float32"), x),
+        lambda on, x: on.memcpy_dtod(x[:4], x[4:]),
+    ],
+)
+def test_a_write_is_not_left_out_of_a_foreign_capture(driver, kernels, stream, theirs, x, write):
+    with theirs.capture():
+        write(stream, x)
+        with pytest.raises(ValueError, match="runs once, now"):
+            kernels.write(x)
+        table = stream.alloc(8, "float32")
+        write(stream, table)
+        kernels.write(table)
+    with theirs.capture():
+        kernels.write(x)
+    assert [each.captured for each in driver.launches] == [True, True]
+
+
+def test_an_array_that_was_written_beside_a_foreign_capture_is_not_kept(
+    ctx, driver, stream, theirs
+):
+    x = stream.alloc(8, "float32")
+    with theirs.capture():
+        stream.memset_zeros(x)
+    address, x = x.ptr, None
+    ctx.trim_memory()
+    assert not driver.is_live(address)
+
+
+def test_in_our_capture_an_array_and_its_export_are_one(driver, ctx, kernels, stream, other, x):
+    x.__dlpack__(stream=-1)
+    tensor = Table(ctx)
+    tensor.ptr = x.ptr
+    for alias in (tensor, ctx.wrap_array(x.ptr, 8, "float32")):
+        with stream.capture():
+            branch = stream.fork()
+            kernels.write(x)
+            with pytest.raises(ValueError, match="runs once, now"):
+                other.memset_zeros(alias)
+            driver.clear()
+            kernels.write(alias, on=branch)
+            assert "cuStreamWaitEvent" in driver.call_names
+
+
+@pytest.mark.parametrize("nbytes", [512, 256 << 10, 2 << 20])
+def test_pinned_memory_is_not_reused_while_a_library_may_copy_it(ctx, driver, torchs, nbytes):
+    def addresses(count):
+        return [ctx.alloc_pinned(nbytes, "uint8").ctypes.data for _ in range(count)]
+
+    count, unseen = min(300, (20 << 20) // nbytes), ForeignStream(ctx)
+    with driver.hold(torchs if nbytes > 1 << 20 else unseen):
+        assert len(set(addresses(count))) == count
+    ctx.trim_memory()
+    if nbytes < 1 << 20:
+        driver.clear()
+        for _ in range(20):
+            addresses(count // 5), driver.drain()
+        assert len(driver.calls_to("cuMemHostAlloc")) <= count
+
+
 def test_our_graph_is_not_left_out_of_a_foreign_capture(driver, kernels, stream, theirs, x):
     with stream.capture() as ours:
         kernels.write(x)

@@ -187,6 +187,50 @@ def test_what_would_break_a_capture_is_refused(ctx, torch, real_kernels, stream)
     assert (ours.numpy() == 2).all()
 
 
+def test_a_write_is_not_left_out_of_a_librarys_capture(library, real_kernels, stream):
+    x, out = stream.alloc_zeros(N, "float32"), library.zeros()
+    with library.capture() as graph:
+        stream.fill(x, 1)
+        with pytest.raises(ValueError, match="runs once, now"):
+            real_kernels.twice(out, x)
+        real_kernels.twice(out, stream.clone_htod(np.full(N, 3, "float32")))
+    graph.replay()
+    assert library.values(out) == {6}
+    with library.capture() as graph:
+        stream.context.wrap_stream(library.current()).fill(x, 2)
+        real_kernels.twice(out, x)
+    stream.fill(x, 9), graph.replay()
+    assert library.values(out) == {4}
+
+
+def test_branches_are_ordered_by_an_array_and_its_export(torch, real_kernels, stream):
+    ours = stream.alloc_zeros(N, "float32")
+    with stream.capture() as graph:
+        branch = stream.fork()
+        real_kernels.fill(ours, 1)
+        real_kernels.fill(stream.alloc(N, "float32"), 1, on=branch)
+    assert "->" not in graph.to_dot()
+    theirs = torch.from_dlpack(ours)
+    with stream.capture() as graph:
+        branch = stream.fork()
+        real_kernels.fill(ours, 1)
+        real_kernels.fill(theirs, 2, on=branch)
+    assert "->" in graph.to_dot()
+
+
+def test_a_dropped_pinned_array_outlasts_pytorchs_copy(ctx, torch, hold):
+    side, tensor = torch.cuda.Stream(), torch.zeros(300, N, device="cuda")
+    torch.cuda.synchronize()
+    with hold(side):
+        for index, row in enumerate(tensor):
+            pinned = ctx.alloc_pinned(N, "float32")
+            pinned[:] = index
+            with torch.cuda.stream(side):
+                row.copy_(torch.from_numpy(pinned), non_blocking=True)
+    side.synchronize()
+    assert tensor[:, 0].tolist() == list(range(300))
+
+
 @pytest.mark.parametrize("how", ["launch", "graph", "copy", "fill", "download", "pinned"])
 def test_autograd_sees_a_write(torch, real_kernels, stream, how):
     device = "cpu" if how in ("download", "pinned") else "cuda"

@@ -42,6 +42,18 @@ def test_a_tile_is_loaded_through_a_map_that_follows_an_int(ctx, kind):
         np.testing.assert_array_equal(gpu.load(tiles, row, column), expected)
 
 
+def test_pytorchs_graph_keeps_a_map_and_its_array(ctx, gpu):
+    torch = pytest.importorskip("torch")
+    tiles, out = TensorMap(gpu.stream.clone_htod(MATRIX), (8, 16)), torch.zeros(8, 16).cuda()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        gpu.loader.launch(BLOCK, np.int32(out.nbytes), tiles, np.int32(3), np.int32(20), out)
+    del tiles
+    ctx.trim_memory()
+    others = [gpu.stream.alloc_zeros(MATRIX.shape, "float32") for _ in range(8)]
+    others[-1].numpy(), graph.replay()
+    np.testing.assert_array_equal(out.cpu(), MATRIX[3:11, 20:36])
+
+
 def test_a_stored_tile_is_clipped_at_the_edge(gpu):
     array = gpu.stream.alloc_zeros((12, 24), "float32")
     args = np.int32(128), TensorMap(array, (8, 16)), np.int32(6), np.int32(12)

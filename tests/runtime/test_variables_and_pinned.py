@@ -87,12 +87,26 @@ def test_pinned_memory_is_ordered_between_streams(ctx, stream, waits, pinned, ou
     assert not waits(download, upload(pinned[:2]))
 
 
+def test_a_host_function_is_ordered_by_its_pinned_arguments(ctx, driver, stream, other, out):
+    pinned, seen = ctx.alloc_pinned(2, "int32"), []
+    pinned[:] = 0
+    stream.fill(out, 7)
+    with driver.hold(stream):
+        stream.memcpy_dtoh(out, pinned, blocking=False)
+        other.launch_host_function(lambda array: seen.extend(array), pinned[::-1])
+        driver.drain()
+    other.synchronize()
+    assert seen == [7, 7]
+
+
 def test_a_polled_pinned_flag_is_not_ordered(ctx, stream, waits, pinned, out):
     kernels, table = VariableKernels(ctx), stream.pointer_table([pinned])
     for poll in 2 * [
         lambda on: kernels.wait_for_flag(pinned, out, on=on),
         lambda on: kernels.wait_for_job({"flag": pinned, "was_stopped": out}, on=on),
         lambda on: kernels.wait_for_entry(table, out, on=on),
+        lambda on: kernels.take_flag(pinned, out, on=on),
+        lambda on: kernels.fence_for_flag(pinned, out, on=on),
     ]:
         assert not waits(poll, lambda on: kernels.set_flag(pinned, on=on))
 
@@ -115,11 +129,15 @@ def test_a_polled_variable_is_not_ordered(ctx, waits, out):
         ("atom.global.cas.b32 seen, [flag], one, one", True),
         ("ld.global.cv.u32 seen, [flag]", True),
         ("atom.global.add.u32 seen, [flag], 1", False),
-        ("atom.global.exch.b32 seen, [flag], 0", False),
-        ("atom.global.cas.b32 seen, [flag], 0, one", False),
+        ("atom.global.exch.b32 seen, [flag], 0", True),
+        ("atom.global.cas.b32 seen, [flag], one, 0", True),
+        ("membar.sys; ld.global.u32 seen, [flag]", True),
+        ("atom.global.cas.b32 seen, [flag], seen, one", False),
+        ("atom.global.cas.b32 seen, [flag], 0, one; st.global.u32 [flag], 0", False),
+        ("ld.global.u32 seen, [flag]; add.u32 one, one, 1; sub.u32 seen, seen, one", False),
     ],
 )
-def test_an_atomic_that_only_reads_polls_too(ctx, waits, access, is_poll):
+def test_an_atomic_that_only_reads_and_a_loop_that_only_waits_poll_too(ctx, waits, access, is_poll):
     module = ctx.load_module(f"""
         .version 7.0
         .target sm_75

@@ -1,6 +1,7 @@
 """Variables and pinned memory are ordered between streams, unless a kernel polls them."""
 
 import asyncio
+import time
 
 import numpy as np
 import pytest
@@ -96,6 +97,32 @@ def test_a_flag_still_stops_a_running_kernel(ctx, stream, other, route):
         kernels.wait_for_flag(flag, was_stopped, on=stream)
     kernels.set_flag(flag, on=other)
     assert was_stopped.item() == 1
+
+
+@pytest.mark.parametrize("name", ["take_flag", "fence_for_flag"])
+def test_a_flag_stops_a_loop_that_has_no_volatile_read(ctx, stream, other, name):
+    kernels, was_stopped = warm(ctx), stream.alloc_zeros(1, "int32")
+    kernels.module.load_function(name)
+    flag = ctx.alloc_pinned(2, "int32")
+    flag[:] = 0
+    getattr(kernels, name)(flag, was_stopped, on=stream)
+    kernels.set_flag(flag, on=other)
+    deadline = time.monotonic() + 10
+    while not (is_done := stream.is_complete()) and time.monotonic() < deadline:
+        pass
+    flag[0] = 1  # The kernel ends even if the test fails.
+    assert is_done and was_stopped.item() == 1
+
+
+def test_a_host_function_follows_the_download_of_its_argument(ctx, hold, stream, other):
+    pinned, sevens, seen = ctx.alloc_pinned(2, "int32"), stream.clone_htod(np.int32([7, 7])), []
+    pinned[:] = 0
+    with hold(stream) as gate:
+        stream.memcpy_dtoh(sevens, pinned, blocking=False)
+        other.launch_host_function(seen.extend, pinned)
+        gate.open_on_wait()
+        other.synchronize()
+    assert seen == [7, 7]
 
 
 def test_each_task_has_its_own_block(ctx, real_kernels, hold, stream, other):

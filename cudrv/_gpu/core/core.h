@@ -16,7 +16,7 @@
 #include "driver.h"
 #include "records.h"
 
-#define ABI 7 /* As in __init__.py. */
+#define ABI 8 /* As in __init__.py. */
 
 typedef enum { FAILED = -1, DONE, NEEDS_PYTHON } Outcome;
 
@@ -33,7 +33,7 @@ typedef enum { FAILED = -1, DONE, NEEDS_PYTHON } Outcome;
     X(Tensor) X(current_task) X(increment_versions) X(keep_for_graph) X(negative_bit)              \
     X(library_stream) X(open_blocks) X(stream_getters) X(watched) X(watchers) X(wait_after_launch) \
     X(written) X(parent_extent) X(is_sanitized) X(Context) X(spare_block) X(open_captures)         \
-    X(check_captures) X(check_green)
+    X(check_captures) X(check_green) X(watch_library_captures)
 
 /* The names of attributes, keys and parameters. */
 #define NAMES(X)                                                                                   \
@@ -191,6 +191,7 @@ Outcome innermost_stream(ContextRecord *context, StreamRecord **found);
 Outcome library_stream(PyObject *name, int64_t ordinal, int64_t *handle);
 Outcome library_streams(ContextRecord *context, int64_t handles[LIBRARIES]);
 Outcome is_side_stream_capturing(ContextRecord *context, bool *capturing);
+Outcome watch_library_captures(ContextRecord *context);
 Outcome implicit_stream(ContextRecord *context, StreamRecord **found);
 Outcome current_stream(ContextRecord *context, PyObject *named, StreamRecord **found);
 

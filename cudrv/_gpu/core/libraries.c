@@ -49,6 +49,13 @@ Outcome is_side_stream_capturing(ContextRecord *context, bool *capturing) {
     return outcome;
 }
 
+/* uncaptured.watch_library_captures */
+Outcome watch_library_captures(ContextRecord *context) {
+    bool capturing;
+    if (is_side_stream_capturing(context, &capturing)) return FAILED;
+    return capturing ? discard(CALL(shared.watch_library_captures, context)) : DONE;
+}
+
 /* streams.implicit_streams, if that gives one stream. `found` is NULL for the default stream. */
 Outcome implicit_stream(ContextRecord *context, StreamRecord **found) {
     int64_t handles[LIBRARIES];

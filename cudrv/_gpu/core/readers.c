@@ -1,8 +1,8 @@
-/* Reading other libraries' arrays. Each reader follows the one in arrays.py for the same types. */
+/* Reading other libraries' arrays. Each reader follows the one in readers.py for the same types. */
 #include "core.h"
 #include "dlpack.h"
 
-enum { CUPY = 1, JAX }; /* As in arrays.py. */
+enum { CUPY = 1, JAX }; /* As in readers.py. */
 #define LARGEST_OFFSET ((int64_t)1 << 40)
 
 static void describe(Array *array, PyObject *value, int64_t ptr, int64_t nbytes, int64_t ordinal) {

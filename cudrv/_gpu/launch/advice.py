@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cudrv._code.cxx.c_types import scalar_type
-from cudrv._gpu.interop.arrays import ArrayView
+from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.launch.rules import Rule
 from cudrv._gpu.launch.scalars import TABLE_ADVICE, Mismatch, wrong_type
 from cudrv._gpu.memory.boxes import checked_box

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cudrv._gpu.core import core
+from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.interop.arrays import (
-    ArrayView,
     Pointees,
     Strided,
     is_foreign,

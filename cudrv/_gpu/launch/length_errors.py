@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cudrv._code.ptx.declarations import Ptx
-from cudrv._gpu.interop.arrays import ArrayView
+from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.launch.diagnosis import launch_error, prepare
 from cudrv._gpu.launch.extents import Extent, array_at, parent_extent
 from cudrv._gpu.launch.lengths import LOWEST_ADDRESS, Lengths, Misfit, Pointer

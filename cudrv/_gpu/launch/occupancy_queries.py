@@ -21,7 +21,7 @@ from cudrv._gpu.runtime.context_state import ContextState
 from cudrv.enums import DeviceAttribute, FunctionAttribute
 from cudrv.launch_config import LaunchConfig, native_config
 
-_MAX_THREADS = FunctionAttribute.MAX_THREADS_PER_BLOCK
+_MAX_THREADS = int(FunctionAttribute.MAX_THREADS_PER_BLOCK)
 _ACTIVE_BLOCKS = "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"
 _BEST_BLOCK = "cuOccupancyMaxPotentialBlockSizeWithFlags"
 

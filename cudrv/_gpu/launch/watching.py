@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from cudrv._gpu.interop.arrays import ArrayView
+from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.launch.binding import Bound
 from cudrv._gpu.launch.extents import Extent, parent_extent
 from cudrv._gpu.launch.signature import Signature

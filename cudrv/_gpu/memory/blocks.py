@@ -1,18 +1,31 @@
 """Blocks that come straight from the driver: pinned, managed and shareable memory.
 
 Allocating or freeing one takes as long as many launches, so small ones are kept for reuse.
+
+PyTorch and CuPy can copy from a NumPy array over such a block on any stream, and they do not keep
+it alive. Beside them a dropped block therefore counts as lent, and is reused only after a fence on
+the whole context. Freeing one is always safe, since the driver then waits for the context.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from cudrv._gpu.runtime.context_state import ContextState
+from cudrv._gpu.runtime.context_state import ContextState, Opened
+from cudrv._gpu.runtime.context_wait import can_fence_context, hold_past_context
 from cudrv._gpu.runtime.handles import Finalised, Handle
-from cudrv._gpu.runtime.idle_releases import IdleReleases, released_when_idle, take_over
+from cudrv._gpu.runtime.idle_releases import (
+    IdleReleases,
+    limit_waiting,
+    released_when_idle,
+    take_over,
+)
+from cudrv._gpu.runtime.libraries import has_libraries
 
 _LARGEST_SPARE = 1 << 20
 _MAX_SPARE_BYTES = 16 << 20
+_LENT_PER_FENCE, _BYTES_PER_FENCE = 128, _MAX_SPARE_BYTES // 4
+_ON_HOST = "pinned", "managed"
 
 Size = tuple[str, int]
 """A block's kind and its bytes."""
@@ -41,13 +54,43 @@ class Block(Finalised):
             is_wanted = context.recycles and nbytes <= _LARGEST_SPARE and not self._is_withheld
             if opened and is_wanted and opened.spare_bytes + nbytes <= _MAX_SPARE_BYTES:
                 opened.spare_bytes += nbytes
-                opened.spare_blocks[size].append(handle)
+                if size[0] in _ON_HOST and has_libraries():
+                    opened.lent_blocks.append((size, handle))
+                else:
+                    opened.spare_blocks[size].append(handle)
+
+
+class _Returning(Finalised):
+    """Lent blocks, which become spare when this dies after its fence. With none they are freed."""
+
+    is_fenced = False
+
+    def __init__(self, context: ContextState, opened: Opened) -> None:
+        self._context, self._blocks, opened.lent_blocks = context, opened.lent_blocks, []
+        opened.spare_bytes -= sum(size[1] for size, _ in self._blocks)
+
+    def __del__(self) -> None:
+        if self.is_armed and self.is_fenced and (opened := self._context.opened()):
+            for size, handle in self._blocks:
+                if opened.spare_bytes + size[1] <= _MAX_SPARE_BYTES:
+                    opened.spare_bytes += size[1]
+                    opened.spare_blocks[size].append(handle)
+
+
+def _take_back(context: ContextState, opened: Opened) -> None:
+    with context.lock:  # Two threads must not take the same blocks.
+        returning = _Returning(context, opened)
+    returning.is_fenced = can_fence_context() and hold_past_context(context, returning, 0)
 
 
 def spare_block(context: ContextState, size: Size) -> Block | None:
     """A block that was kept, if there is one."""
     opened = context.opened()
-    if opened is None or not (handles := opened.spare_blocks.get(size)):
+    if opened is None:
+        return None
+    if (lent := len(opened.lent_blocks)) >= _LENT_PER_FENCE or lent * size[1] > _BYTES_PER_FENCE:
+        _take_back(context, opened)
+    if not (handles := opened.spare_blocks.get(size)):
         return None
     try:
         handle = handles.pop()
@@ -61,5 +104,9 @@ def new_block(
     context: ContextState, size: Size, allocate: Callable[[], int], free: Callable[[int], object]
 ) -> Block:
     """A block whose free is still deferred, or else a new one."""
-    address = take_over(context, size) or allocate()
+    if size[0] in _ON_HOST and has_libraries():
+        limit_waiting(context)
+        address = allocate()
+    else:
+        address = take_over(context, size) or allocate()
     return Block(context, size, released_when_idle(context, address, free, size, size[1]))

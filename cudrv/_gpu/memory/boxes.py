@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from cudrv._gpu.interop.arrays import ArrayView
+from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.memory.elements import contiguous_strides, is_contiguous
 from cudrv._gpu.memory.sides import texture_geometry
 from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE

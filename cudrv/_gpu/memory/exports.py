@@ -16,7 +16,9 @@ from cudrv._gpu.runtime.context_wait import (
 )
 from cudrv._gpu.runtime.foreign_graphs import living_graphs, release_destroyed
 from cudrv._gpu.runtime.handles import ContextKey, backlog, collect
+from cudrv._gpu.runtime.ordering import open_captures
 from cudrv._gpu.runtime.timeline import has_host_functions
+from cudrv._gpu.runtime.uncaptured import forget_ended_captures
 
 _BATCH_BYTES = 64 << 20
 _LEAST_BYTES = _BATCH_BYTES // 64
@@ -55,10 +57,14 @@ def reclaim(context: ContextState) -> None:
         _forget(context, batch)
 
 
+def _let_go_of_graphs() -> None:
+    forget_ended_captures()
+    release_destroyed(len(living_graphs))
+
+
 def wait_and_release_if_harmless(context: ContextState) -> None:
     """Wait if a release is waiting, unless that could end a capture or cause a deadlock."""
-    if living_graphs:
-        release_destroyed(len(living_graphs))
+    _let_go_of_graphs()
     waiting = (each.waits_for(context.key) for each in list(backlog))
     if (_dropped.get(context.key) or any(waiting)) and not (
         sees_capture(context) or has_host_functions(context)
@@ -68,8 +74,8 @@ def wait_and_release_if_harmless(context: ContextState) -> None:
 
 def wait_and_release(context: ContextState) -> None:
     """Wait for all the context's work, and then release what was waiting for that."""
-    if living_graphs:
-        release_destroyed(len(living_graphs))
+    if living_graphs or open_captures:
+        _let_go_of_graphs()
     if backlog:
         collect()  # A finished hold may be all that keeps an exported array alive.
     batch = _dropped.get(context.key, [])[:]

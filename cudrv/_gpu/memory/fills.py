@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from cudrv._gpu.interop.arrays import ArrayView
+from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.memory.boxes import MAX_PITCH, Axis, Box, merged, queue_box
 from cudrv._gpu.runtime.ordering import run
 from cudrv._gpu.runtime.stream_state import StreamState

@@ -145,6 +145,13 @@ def find_region(address: int) -> Allocation | None:
     return None
 
 
+def in_region(array: HostArray) -> list[Operand]:
+    """The operand for a use of `array` by the host, if it is in a region of ours."""
+    start, stop = span(array.ctypes.data, array.shape, array.strides, array.itemsize)
+    region = find_region(start) if array.size else None
+    return [] if region is None else [(region, start, stop, array.flags.writeable)]
+
+
 def overlaps_region(array: HostArray, address: int) -> bool:
     """Whether a region of ours has any of the addresses that `array`, at `address`, spans."""
     first, end = span(address, array.shape, array.strides, array.itemsize)

@@ -27,6 +27,7 @@ from cudrv._gpu.runtime.scopes import relaxed
 from cudrv._gpu.runtime.stream_state import StreamState, is_this_threads
 from cudrv._gpu.runtime.threads import check_usable
 from cudrv._gpu.runtime.timeline import Timeline, is_capturing, live_timelines
+from cudrv._gpu.runtime.uncaptured import watch_library_captures
 from cudrv.driver import checked, ffi, lib
 from cudrv.enums import DeviceAttribute
 from cudrv.errors import OutOfMemoryError
@@ -73,6 +74,7 @@ def allocate(stream: StreamState, nbytes: int) -> Allocation:
     """Memory that is ready for the work that is queued on `stream` from now on."""
     context, timeline = stream.context, stream.timeline
     check_usable()
+    watch_library_captures(context)
     capacity = block_size(context, nbytes)
     if nbytes and context.tracking and timeline.capture is None:
         try:

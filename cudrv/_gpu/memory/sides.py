@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cudrv._gpu.core import core
-from cudrv._gpu.interop.arrays import ArrayView, is_foreign, read_array, refuse_masked
+from cudrv._gpu.interop.array_view import ArrayView
+from cudrv._gpu.interop.arrays import is_foreign, read_array
+from cudrv._gpu.interop.readers import refuse_masked
 from cudrv._gpu.interop.tensors import is_tensor
 from cudrv._gpu.memory.elements import Element, HostArray, array_at, element_of, is_native
 from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE, Allocation
 from cudrv._gpu.runtime.stream_state import StreamState
+from cudrv._gpu.runtime.uncaptured import watch_library_captures
 
 if TYPE_CHECKING:
     from cudrv._gpu.memory.texture_memory import Geometry
@@ -81,6 +84,7 @@ def on_device(
         )
     if writes:
         array.mark_changed()
+        watch_library_captures(context)
     return array
 
 

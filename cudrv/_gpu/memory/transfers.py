@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from cudrv._gpu.core import accelerated, core
-from cudrv._gpu.interop.arrays import ArrayView, read_own
+from cudrv._gpu.interop.array_view import ArrayView
+from cudrv._gpu.interop.arrays import read_own
 from cudrv._gpu.memory.boxes import box_copy
 from cudrv._gpu.memory.elements import HostArray, array_at, is_native, span
 from cudrv._gpu.memory.host_regions import host_address, locate, overlaps_region

@@ -49,12 +49,14 @@ class Opened:
         self.per_thread_stream: Any = None
         self.spare_streams: dict[int, deque[Any]] = defaultdict(partial(deque, maxlen=8))
         self.spare_blocks: dict[tuple[str, int], list[Handle]] = defaultdict(list)
+        self.lent_blocks: list[tuple[tuple[str, int], Handle]] = []
         self.spare_bytes = 0
 
     def drop_spares(self) -> None:
         """Release the streams and the blocks that were kept for reuse."""
         self.spare_streams.clear()
         self.spare_blocks.clear()
+        self.lent_blocks.clear()
         self.spare_bytes = 0
 
 

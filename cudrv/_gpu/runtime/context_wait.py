@@ -10,10 +10,11 @@ from cudrv._gpu.runtime.calls import call_in
 from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.handles import ContextKey
 from cudrv._gpu.runtime.libraries import library_streams, side_streams
-from cudrv._gpu.runtime.threads import check_usable, on_main_thread
+from cudrv._gpu.runtime.threads import check_usable, host_function_threads, on_main_thread
 from cudrv._gpu.runtime.timeline import Timeline, is_capturing, live_timelines
 from cudrv._gpu.runtime.waiting import wait_for_event
 from cudrv.driver import checked
+from cudrv.driver._errors import fatal
 from cudrv.driver._library import has_export
 
 
@@ -79,7 +80,8 @@ def hold_past_context(context: ContextState, thing: object, nbytes: int) -> bool
 
 def wait_for_context(context: ContextState) -> None:
     """Wait until all the work queued so far in the context has finished."""
-    check_usable()  # In a forked child the lock may be held forever.
+    if fatal or host_function_threads:  # In a forked child the lock may be held forever.
+        check_usable()
     busy, event = context.busy_timelines, None
     with context.lock:  # No capture begins between the check and the event.
         timelines = [each for reference in list(busy) if (each := reference())] if busy else ()

@@ -27,20 +27,26 @@ living_graphs: deque[tuple[int, int]] = deque()
 _spare_locks: list[int] = []  # They are not freed, since the driver may still be in the release.
 
 
-def keep_for_graph(stream: int, things: Iterable[object]) -> None:
-    """Keep `things` for as long as the graph that another library is capturing from `stream`."""
+def capture_of(stream: int) -> tuple[int, int] | None:
+    """The id and the graph of the capture that has this stream, if one does."""
     status, found, graph = ffi.new("int *"), ffi.new("cuuint64_t *"), ffi.new("CUgraph *")
     code = lib.cuStreamGetCaptureInfo_v2(stream, status, found, graph, ffi.NULL, ffi.NULL)
-    if code or status[0] != lib.CU_STREAM_CAPTURE_STATUS_ACTIVE:
+    is_active = not code and status[0] == lib.CU_STREAM_CAPTURE_STATUS_ACTIVE
+    return (found[0], graph[0]) if is_active else None
+
+
+def keep_for_graph(stream: int, things: Iterable[object]) -> None:
+    """Keep `things` for as long as the graph that another library is capturing from `stream`."""
+    if (capture := capture_of(stream)) is None:
         return
     new: dict[int, object] = {}
-    kept = _kept.setdefault(found[0], new)
+    kept = _kept.setdefault(capture[0], new)
     kept.update({id(thing): thing for thing in things})
     if kept is new:
-        _watch(graph[0], found[0])
+        _watch(*capture)
 
 
-def _watch(graph: int, capture_id: int) -> None:
+def _watch(capture_id: int, graph: int) -> None:
     """If the driver refuses, what the graph uses is kept for ever."""
     try:
         lock = _spare_locks.pop()

@@ -8,7 +8,8 @@ import itertools
 import os
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from threading import get_ident
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.context_wait import sees_capture, wait_for_context
 from cudrv._gpu.runtime.handles import Finalised, backlog, collect
 from cudrv._gpu.runtime.idle_releases import host_function_gate
-from cudrv._gpu.runtime.ordering import held, run
+from cudrv._gpu.runtime.ordering import Operand, held, run
 from cudrv._gpu.runtime.stream_state import StreamState
 from cudrv._gpu.runtime.threads import host_function_threads, this_thread
 from cudrv._gpu.runtime.timeline import live_timelines
@@ -109,8 +110,10 @@ def submit_with_host_functions(stream: StreamState, submit: Callable[[], object]
                 stream.context.callbacks_queued += 1
 
 
-def enqueue(stream: StreamState, function: Callable[[], object]) -> None:
-    """Have `function` called in stream order."""
+def enqueue(
+    stream: StreamState, function: Callable[[], object], operands: Sequence[Operand] = ()
+) -> None:
+    """Have `function` called in stream order, and in order with the other uses of `operands`."""
     stream.refuse_in_body("A host function")
     call, capture = HostCall(function, stream.context), stream.timeline.capture
 
@@ -121,7 +124,8 @@ def enqueue(stream: StreamState, function: Callable[[], object]) -> None:
             call.note_queued(stream)
         checked.cuLaunchHostFunc(stream.value, _trampoline, ffi.cast("void *", call.key))
 
-    run(stream, [] if capture else [held(call)], lambda: submit_with_host_functions(stream, launch))
+    used = operands if capture else [*operands, held(call)]
+    run(stream, used, partial(submit_with_host_functions, stream, launch))
 
 
 def raise_failure(

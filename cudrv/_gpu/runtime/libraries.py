@@ -48,6 +48,11 @@ def _cupy_getter(cupy: Any) -> _Getter:
 _FINDERS = {"torch": _torch_getter, "cupy": _cupy_getter}
 
 
+def has_libraries() -> bool:
+    """Whether the program has imported either library."""
+    return "torch" in sys.modules or "cupy" in sys.modules
+
+
 def library_stream(name: str, ordinal: int) -> int:
     """This thread's current stream on a device in a library, or `NO_STREAM` if it has none."""
     module, known = sys.modules.get(name), stream_getters.get(name)

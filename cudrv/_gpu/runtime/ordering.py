@@ -58,12 +58,20 @@ def overlaps(first: int, last: int, start: int, stop: int) -> bool:
 
 
 def by_memory(operands: Iterable[Operand]) -> list[tuple[Allocation | None, int, int, int]]:
-    """The operands that are memory. Other libraries' arrays all count as one, which is `None`."""
-    return [
-        (None if isinstance(memory, Borrowed) else memory, start, stop, writes)
-        for memory, start, stop, writes in operands
-        if not isinstance(memory, Borrowed) or memory.ordinal != NOT_ON_DEVICE
-    ]
+    """The operands that are memory. All that other libraries have counts as one, which is `None`.
+
+    An array that is ours and theirs is listed as both.
+    """
+    found: list[tuple[Allocation | None, int, int, int]] = []
+    for memory, start, stop, writes in operands:
+        if isinstance(memory, Borrowed):
+            is_theirs = memory.ordinal != NOT_ON_DEVICE
+        else:
+            found.append((memory, start, stop, writes))
+            is_theirs = stop > 0 and (bool(memory.exported) or memory.kind == "wrapped")
+        if is_theirs:
+            found.append((None, start, stop, writes))
+    return found
 
 
 def check_captures(stream: StreamState, operands: Sequence[Operand]) -> None:

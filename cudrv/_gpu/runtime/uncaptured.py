@@ -2,9 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import weakref
+from collections.abc import Iterable, Sequence
+from threading import get_ident
 
-from cudrv._gpu.runtime.ordering import Allocation, Borrowed, Operand, by_memory, overlaps
+from cudrv._gpu.core import core
+from cudrv._gpu.runtime.context_state import ContextState
+from cudrv._gpu.runtime.foreign_graphs import capture_of
+from cudrv._gpu.runtime.libraries import side_streams
+from cudrv._gpu.runtime.ordering import (
+    Allocation,
+    Borrowed,
+    Operand,
+    by_memory,
+    open_captures,
+    overlaps,
+    would_be_captured,
+)
+from cudrv._gpu.runtime.stream_state import StreamState
 
 _Ranges = dict[Allocation | None, set[tuple[int, int]]]
 
@@ -44,6 +60,64 @@ class UncapturedWrites:
         _add(operands, self._used, self._written)
 
 
+class _LibraryCapture(core.Capture):
+    """A capture of PyTorch's or CuPy's current stream. Nothing reports its end, so it looks."""
+
+    def __init__(self, context: ContextState, capture_id: int) -> None:
+        self.thread, self.capture_id = get_ident(), capture_id
+        self._context, self._uncaptured = weakref.ref(context), UncapturedWrites()
+
+    def is_here(self) -> bool:
+        """It opens no block of cudrv's."""
+        return False
+
+    def leave_if_ended(self) -> bool:
+        """Leave `open_captures` if this thread's capture has ended, and say whether it has."""
+        context = self._context()
+        if context is not None and self.capture_id in _library_captures(context):
+            return False
+        with contextlib.suppress(ValueError):  # A signal handler may have removed it.
+            open_captures.remove(self)
+        return True
+
+    def check_work(self, stream: StreamState, operands: Sequence[Operand]) -> None:
+        """Raise if the capturing thread writes an array outside the capture, and uses it inside."""
+        if self.thread != get_ident() or self.leave_if_ended():
+            return
+        if would_be_captured(stream, operands):
+            self._uncaptured.add_uses(operands)
+        else:
+            self._uncaptured.add_writes(self._uncaptured.among(operands))
+
+
+def _library_captures(context: ContextState) -> list[int]:
+    """The ids of the captures that the libraries, and not cudrv, have on their current streams."""
+    handles = side_streams(context)
+    ours = handles and [each.origin.value for each in open_captures[:] if each.is_here()]
+    return [found[0] for each in handles if each not in ours and (found := capture_of(each))]
+
+
+def _of_this_thread() -> list[_LibraryCapture]:
+    captures = (each for each in open_captures[:] if isinstance(each, _LibraryCapture))
+    return [each for each in captures if each.thread == get_ident()]
+
+
+def watch_library_captures(context: ContextState) -> None:
+    """Begin to check this thread's work if a library is capturing. A launch cannot afford to ask.
+
+    The capture's earlier arrays need no check, since later work on them joins the capture.
+    """
+    for capture_id in _library_captures(context):
+        if all(each.capture_id != capture_id for each in _of_this_thread()):
+            open_captures.append(_LibraryCapture(context, capture_id))
+
+
+def forget_ended_captures() -> None:
+    """Let go of the arrays that this thread used in captures of libraries that have ended."""
+    for each in _of_this_thread():
+        each.leave_if_ended()
+
+
 def _add(operands: Iterable[Operand], ranges: _Ranges, forbidden: _Ranges) -> None:
     uses = by_memory(operands)
     for memory, start, stop, _ in uses:
@@ -51,7 +125,8 @@ def _add(operands: Iterable[Operand], ranges: _Ranges, forbidden: _Ranges) -> No
             raise ValueError(
                 "The capture uses an array that this block also writes on a stream outside the "
                 "capture. That write runs once, now, and is not part of the graph. Queue it on the "
-                "captured stream or a fork() of it, or move it before or after the capture. If a "
+                "captured stream or a fork() of it, or move it before or after the capture. In "
+                "PyTorch's or CuPy's capture, give its current stream to ctx.wrap_stream. If a "
                 "kernel only reads the array, declare its parameter const or load it with writes=."
             )
     for memory, start, stop, _ in uses:

@@ -11,11 +11,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 
 from cudrv._gpu.runtime.calls import call_relaxed_in
 from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.scopes import relaxed
-from cudrv._gpu.runtime.threads import on_main_thread
+from cudrv._gpu.runtime.threads import MAIN_THREAD
 from cudrv.driver import lib
 from cudrv.driver._errors import driver_error
 
@@ -52,7 +53,7 @@ def poll(has_finished: Callable[[], bool]) -> None:
 
 def wait_for_event(context: ContextState, event: int) -> None:
     """Wait until the work before an event has finished."""
-    polls = on_main_thread()
+    polls = get_ident() == MAIN_THREAD
     if polls and not call_relaxed_in(context, "cuEventQuery", event):
         with context.current(), relaxed():
             if not spin("cuEventQuery", event):
