@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from numbers import Number
@@ -12,15 +13,27 @@ import numpy as np
 
 from cudrv._gpu.interop import dlpack
 from cudrv._gpu.interop.operators import Config, Operator, Slot, import_library
-from cudrv._gpu.launch.checking import is_checking
+from cudrv._gpu.launch.checking import checkers, observers
 from cudrv._nesting import flat_arguments
 from cudrv.function import Function
 from cudrv.launch_config import LaunchConfig
 
 __all__ = ["op"]
 
-jax = import_library("jax", "0.7")
+jax = import_library("jax", "0.8")
 _buffer_callback = importlib.import_module("jax.experimental.buffer_callback").buffer_callback
+# This is part of the key of every `jit` cache, so a function is traced again for bounds checking.
+_is_checking = jax.make_user_context(False)
+_switching = threading.RLock()
+
+
+def _follow_checking() -> None:
+    with _switching:
+        _is_checking._obj.set_global(bool(checkers))  # For every thread.
+
+
+observers.append(_follow_checking)
+_follow_checking()
 
 
 def op(function: Function, config: Config) -> Callable[..., Any]:
@@ -33,7 +46,7 @@ def op(function: Function, config: Config) -> Callable[..., Any]:
     `LaunchConfig`, or a function that takes the same arguments and returns one.
     """
     operator = Operator(function, config)
-    jitted = jax.jit(partial(_trace, operator), static_argnums=(0, 1))
+    jitted = jax.jit(partial(_trace, operator), static_argnums=0)
 
     def call(*args: Any) -> Any:
         operator.signature.check_count(len(args))
@@ -45,7 +58,7 @@ def op(function: Function, config: Config) -> Callable[..., Any]:
             else:
                 _check_static(slot, value)
             static.append((value, repr(value)))  # JAX would take 1 for 1.0, and 0.0 for -0.0.
-        return jitted(tuple(static), is_checking(operator.signature.context), arrays)
+        return jitted(tuple(static), arrays)
 
     return call
 
@@ -64,9 +77,7 @@ def _check_static(slot: Slot, value: object) -> None:
     raise TypeError(f"{slot.place}: expected {wanted}, got {type(value).__name__}. {fix}")
 
 
-def _trace(
-    operator: Operator, static: Sequence[tuple[Any, str]], is_checked: bool, arrays: dict[int, Any]
-) -> Any:
+def _trace(operator: Operator, static: Sequence[tuple[Any, str]], arrays: dict[int, Any]) -> Any:
     """Check the launch, and add it to the function that JAX is tracing."""
     fixed, slots = [value for value, _ in static], operator.slots
     inputs, outputs = dict(arrays), {}
@@ -80,14 +91,14 @@ def _trace(
     config = operator.config_for(operator.arguments(values))
     operator.check(config, values)
     results = _buffer_callback(
-        partial(_launch, operator, config, fixed, [*inputs, *outputs], is_checked),
+        partial(_launch, operator, config, fixed, [*inputs, *outputs]),
         list(outputs.values()),
         vmap_method="sequential",
         input_output_aliases={
             at: list(outputs).index(index) for at, index in enumerate(inputs) if index in outputs
         },
         # XLA replays a recorded launch without cudrv, which could then neither check nor order it.
-        command_buffer_compatible=not (is_checked or _uses_variables(operator)),
+        command_buffer_compatible=not (_is_checking.value or _uses_variables(operator)),
     )(*inputs.values())
     by_slot = dict(zip(outputs, results, strict=True))
     written = tuple(by_slot.get(index) for index, slot in enumerate(slots) if slot.is_written)
@@ -113,7 +124,6 @@ def _launch(
     config: LaunchConfig,
     fixed: Sequence[Any],
     indices: Sequence[int],
-    is_checked: bool,
     context: Any,
     outputs: Sequence[Any],
     *inputs: Any,
@@ -127,7 +137,7 @@ def _launch(
         )
     function, values = operator.on_device(ordinal), list(fixed)
     # The arrays passed their checks in the trace, and XLA orders them, so addresses are enough.
-    needs_arrays = is_checked or not function._state.is_native
+    needs_arrays = checkers or not function._state.is_native
     for index, buffer in dict(zip(indices, [*inputs, *outputs], strict=True)).items():
         values[index] = buffer if needs_arrays else dlpack.import_tensor(buffer, None)[0].ptr
     function.launch(config, *operator.arguments(values), stream=_Stream(context.stream))

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -190,6 +191,27 @@ def test_check_bounds_covers_it(ctx, jax, make, new, x):
     assert put(x, np.array([N - 1], "int32"))[-1] == 1
     with ctx.check_bounds(), pytest.raises(Exception, match="OutOfBoundsError"):
         put(x, np.array([N], "int32")).block_until_ready()
+
+
+def test_and_a_function_that_was_traced_before_on_any_thread(ctx, jax, make, x):
+    code = 'extern "C" __global__ void get(float* x, const int* at) { x[0] = x[*at]; }'
+    get = make(ctx.load_module(cudrv.compile(code)).load_function("get"), cudrv.LaunchConfig(1, 1))
+    traces = []
+
+    @jax.jit
+    def chain(x, at):
+        traces.append(1)
+        return jax.lax.fori_loop(0, 8, lambda _, y: get(y, at), x, unroll=True)
+
+    def run(at):
+        return chain(x, np.int32([at]))[0].item()
+
+    assert [run(7) for _ in range(3)] == [7] * 3
+    with ctx.check_bounds(), ThreadPoolExecutor(1) as pool:
+        assert run(5) == 5
+        with pytest.raises(Exception, match=f"read element {N:,} of"):
+            pool.submit(run, N).result()
+    assert run(9) == 9 and len(traces) <= 2
 
 
 def test_a_kernel_of_another_context_is_loaded_where_the_arrays_are(make, new, x):

@@ -116,6 +116,16 @@ def test_reduce_overhead_replays_it(torch, make, x):
     assert len(configs) < 6
 
 
+def test_check_bounds_covers_a_function_that_was_compiled_before(ctx, torch, make, run, x):
+    code = 'extern "C" __global__ void get(float* x, const int* at) { x[0] = x[*at]; }'
+    get = make(ctx.load_module(cudrv.compile(code)).load_function("get"), cudrv.LaunchConfig(1, 1))
+    call, at = run(lambda x, at: get(x, at)), torch.tensor([7], dtype=torch.int32, device="cuda")
+    call(x, at)
+    assert x[0] == 7
+    with ctx.check_bounds(), pytest.raises(cudrv.OutOfBoundsError, match=f"read element {N:,} of"):
+        call(x, at.fill_(N))
+
+
 def test_a_cuda_graph_outlives_the_operator(torch, make, x):
     out, graph = torch.zeros_like(x), torch.cuda.CUDAGraph()
     axpy = make("axpy")

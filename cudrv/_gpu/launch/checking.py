@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 from cudrv._gpu.runtime.context_state import ContextState
 
@@ -14,6 +14,8 @@ checkers: list[ContextState | None] = []
 """The context of each open `check_bounds` block. Launches first test if it is empty."""
 if os.environ.get("CUDRV_CHECK_BOUNDS", "0") not in ("", "0"):
     checkers.append(_EVERYWHERE)
+observers: list[Callable[[], None]] = []
+"""These are called after each change to `checkers`."""
 
 
 def is_checking(context: ContextState) -> bool:
@@ -26,6 +28,13 @@ def checking(context: ContextState) -> Generator[None, None, None]:
     """Check every thread's launches for the length of a `with` block."""
     try:
         checkers.append(context)
+        _announce()
         yield
     finally:
         checkers.remove(context)
+        _announce()
+
+
+def _announce() -> None:
+    for observer in observers:
+        observer()
