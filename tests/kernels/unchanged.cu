@@ -93,3 +93,17 @@ KERNEL smooth(float* out, const float* x, const int* at) {
     int i = threadIdx.x;
     out[i] = x[i - 1] + x[i + 1] + x[at[i]];
 }
+
+KERNEL shuffled(float* out, int n) {
+    __shared__ float tile[32], other[32];
+    tile[threadIdx.x] = -1, other[threadIdx.x] = threadIdx.x;
+    __syncthreads();
+    unsigned address = __shfl_sync(~0u, (unsigned)__cvta_generic_to_shared(other + threadIdx.x), 5);
+    if (threadIdx.x < n) address = __cvta_generic_to_shared(tile);
+    asm volatile("ld.shared.f32 %0, [%1];" : "=f"(out[threadIdx.x]) : "r"(address) : "memory");
+}
+
+KERNEL optional(float* out, const float* a, const float* b, const int* at) {
+    out[SELF] = (a ? a : b)[at[SELF]];
+    if (a) out[SELF] += a[0];
+}

@@ -107,6 +107,16 @@ def test_a_null_pointer_or_a_pitch_does_not_lift_an_arrays_limits(driver, ctx, s
     assert limits == [(2**63 - 1, 0), (2**63 - 1, 0), (0, 2**63 - 1), (2**32, 2**63 - 1)]
 
 
+def test_nor_does_a_null_pointer_that_another_access_has_as_its_only_base(driver, ctx, stream):
+    optional, x = Loaded(ctx, compiled("unchanged")).optional, stream.alloc(64, "float32")
+    with ctx.check_bounds():
+        optional.launch(CONFIG, stream.alloc(64, "float32"), None, x, indices(stream))
+    limits = optional._kernel.instrumented.instrumenter.limits
+    spans = struct.iter_unpack("2q", driver.launches[0].params[-1][8:])
+    found = {each.choices: span for each, span in zip(limits, spans) if each.origin == (1, 0)}  # noqa: B905
+    assert found == {((1, 0),): (2**32, 2**63 - 1), ((1, 0), (2, 0)): (2**63 - 1, 0)}
+
+
 @pytest.mark.parametrize(("flags", "level"), [([], None), (["-G"], 0)])
 def test_the_copy_of_a_debug_build_is_not_optimised(ctx, stream, monkeypatch, flags, level):
     ptx = cudrv.compile(

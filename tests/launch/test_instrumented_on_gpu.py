@@ -14,6 +14,7 @@ import cudrv
 from cudrv import FunctionAttribute, LaunchConfig, OutOfBoundsError, strided
 from tests.ptx import test_patterns
 from tests.ptx.samples import module
+from tests.support import fused
 from tests.support.length_kernels import Loaded
 from tests.support.overruns import CONFIG, CULPRIT, LINES, SOURCE, compiled, indices
 from tests.support.scripts import driver_environment, run_script
@@ -267,6 +268,38 @@ def test_all_the_registers_of_a_block_and_every_bit_of_fused_arithmetic(ctx, str
 
     both_ways(ctx, run)
     assert correct.crowded.num_regs > 56 and is_instrumented(correct.crowded)
+
+
+@pytest.mark.parametrize("name", [*fused.NAMES, "k"])
+def test_every_bit_of_products_and_their_sums(ctx, stream, name):
+    code = fused.compiled() if name in fused.NAMES else fused.random_sums(seed=1, count=60)
+    kernel = ctx.load_module(code).load_function(name, "void*, const void*")
+    x = stream.clone_htod(fused.numbers(name).view("uint8"))
+
+    def run():
+        out = stream.alloc_zeros(x.nbytes, "uint8")
+        kernel.launch(LaunchConfig(1, 256), out, x)
+        return out.numpy().tobytes()
+
+    assert any(both_ways(ctx, run)) and is_instrumented(kernel)
+
+
+def test_a_shuffled_address_or_a_variable(ctx, stream, correct):
+    def run():
+        out = stream.alloc_zeros(32, "float32")
+        correct.shuffled.launch(LaunchConfig(1, 32), out, 16)
+        return out.numpy().tolist()
+
+    assert both_ways(ctx, run) == [-1] * 16 + [5] * 16 and is_instrumented(correct.shuffled)
+
+
+def test_a_read_of_the_array_that_stands_in_for_a_null_pointer(ctx, stream, correct):
+    out, x = stream.alloc(64, "float32"), stream.clone_htod(RAMP[:64])
+    with ctx.check_bounds():
+        correct.optional.launch(CONFIG, out, None, x, indices(stream))
+    assert (out.numpy() == RAMP[:64]).all()
+    error = found(ctx, correct.optional, out, None, x, indices(stream, 64))
+    assert (error.argument, error.elements, error.is_write) == (2, (64, 64), False)
 
 
 def test_the_host_can_set_a_flag_after_the_launch_and_still_gets_the_error(ctx, stream, correct):

@@ -9,7 +9,7 @@ import cudrv
 from cudrv._code.ptx.excerpt import Unsupported
 from cudrv._code.ptx.instrumenting import Instrumenter
 from tests.ptx.samples import KERNELS, by_hand, module
-from tests.support import overruns
+from tests.support import fused, overruns
 from tests.support.triton_cache import FOLDER
 
 
@@ -65,17 +65,89 @@ def test_the_widest_atomics_and_a_copy_that_may_ignore_its_source():
     assert copy.ptx.count("call $cudrv_report") == 3 and "setmaxnreg.inc" not in copy.ptx
 
 
-def test_products_are_fused_as_in_the_original():
-    code = cudrv.compile(
-        """extern "C" __global__ void k(float* o, const float* x, const float* z) {
-            float shared = x[0] * x[1]; o[0] = z[0] - shared; o[1] = z[1] - shared;
-            float stored = x[2] * x[3]; o[2] = stored; o[3] = stored - z[2];
-            o[4] = x[4] * x[5] - z[3];
-        }""",
-        "sm_90",
-    )
-    sass = code.sass(), assembled(code.kernels[0]).sass()
-    assert [[each.count(op) for op in ("FFMA", "FMUL", "FADD")] for each in sass] == [[3, 1, 1]] * 2
+def fusions(code):
+    """The assembler also uses HFMA2 to move, to add and to multiply, with a 0 or a 1."""
+    found = re.findall(r"[FHD]FMA\S* (.*);", code.sass())
+    return sum(not re.search(r"RZ|1, 1|1\.875", operands) for operands in found)
+
+
+def alone(code, name):
+    return cudrv.DeviceCode(kernel_of(code, name)._code.ptx.excerpt(name)).assemble("sm_90")
+
+
+@pytest.mark.parametrize("name", fused.NAMES)
+def test_products_are_fused_as_in_the_original(name):
+    code = fused.compiled()
+    # In the original, two single halves may share one instruction.
+    original = alone(code, "f16x2" if name.endswith("f16") else name)
+    assert fusions(assembled(kernel_of(code, name))) == fusions(original) > 0
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"),
+    [
+        ("mov.b32 {h0, h1}, r2; { .reg .b32 t; mov.b32 t, {h0, h1}; neg.f16x2 r2, t; }", 1),
+        ("mov.b32 {h0, h1}, r2; mov.b32 r2, {h1, h0};", 0),
+        ("mov.b32 r0, 0; @p0 add.u32 r1, r1, 1; never_named:", 1),
+        ("mov.pred p1, -1; @p1 st.global.b32 [d0+16], r0;", 1),
+        ("@p0 st.global.b32 [d0+16], r0;", 0),
+        ("div.s32 r5, r0, r1; st.global.b32 [d0+16], r5;", 0),
+        ("div.u32 r5, r0, r1; st.global.b32 [d0+16], r5;", 1),
+        ("fence.acq_rel.gpu;", 0),
+    ],
+)
+def test_what_lies_between_a_product_and_its_sum(between, expected):
+    body = f"""ld.param.u64 d0, [x]; ld.global.v2.b32 {{r0, r1}}, [d0]; setp.eq.u32 p0, r0, 1;
+        mul.f16x2 r2, r0, r1; {between} ld.global.b32 r3, [d0+8]; add.f16x2 r3, r2, r3;
+        st.global.b32 [d0], r3;"""
+    code = cudrv.DeviceCode(module(".u64 x", body))
+    assert fusions(assembled(code.kernels[0])) == fusions(code.assemble("sm_90")) == expected
+
+
+def test_a_factor_of_one_is_folded_as_in_the_original():
+    body = """ld.param.u64 d0, [x]; ld.global.v2.b16 {h0, h1}, [d0]; mul.f16 h2, h0, h1;
+        mov.f32 r0, 0f3F800000; cvt.rn.f16.f32 h3, r0; mul.f16 h4, h3, h2;
+        ld.global.b16 h5, [d0+8]; add.f16 h5, h4, h5; st.global.b16 [d0], h5;"""
+    sass = assembled(by_hand(".u64 x", body)).sass()
+    assert "HFMA2" in sass and "HMUL2" not in sass and "HADD2" not in sass
+
+
+def test_sums_that_share_their_products_are_fused_as_in_the_original():
+    code = cudrv.DeviceCode(fused.random_sums(seed=0, count=60))
+    original, copy = code.assemble("sm_90").sass(), assembled(code.kernels[0]).sass()
+    assert 0 < copy.count("FADD") == original.count("FADD") < 20
+
+
+def test_a_loop_that_must_not_be_unrolled_still_says_so():
+    body = 'ld.param.u64 d0, [x]; L: .pragma "nounroll"; st.global.u32 [d0], 1; @p0 bra L;'
+    assert '.pragma "nounroll";' in assembled(by_hand(".u64 x", body)).ptx
+
+
+@pytest.mark.parametrize(
+    ("choice", "name"),
+    [
+        ("shfl.sync.idx.b32 r1, r0, 0, 31, -1; @p0 mov.u32 r1, tile;", None),
+        ("mov.u32 r1, tile; @p0 ld.shared.u32 r1, [r0];", None),
+        ("ld.param.u32 r1, [n]; @p0 bra L; mov.u32 r1, tile; L:", None),
+        ("mov.u32 r2, tile; selp.b32 r1, r2, 1024, p0;", None),
+        ("mov.u32 r2, tile; shl.b32 r3, r0, 2; selp.b32 r1, r2, r3, p0; add.u32 r1, r1, 4;", None),
+        ("mov.u32 r1, tile; @p0 mul.lo.u32 r1, r0, 4;", None),
+        ("mov.u32 r1, tile; L: add.u32 r1, r1, r0; @p0 bra L;", "tile"),
+        ("mov.u32 r1, 0; @p0 mov.u32 r1, tile;", "tile"),
+        ("mov.u32 r2, tile; selp.b32 r3, r0, 8, p0; add.u32 r1, r3, r2;", "tile"),
+    ],
+)
+def test_an_address_that_may_be_untraced_is_not_held_to_a_variable(choice, name):
+    body = f"mov.u32 r0, %tid.x; setp.eq.u32 p0, r0, 1; {choice} st.shared.u32 [r1], r0;"
+    kernel = by_hand(".u32 n", body, ".shared .align 4 .b8 tile[64];")
+    assert Instrumenter(kernel._code).sites.all[-1].name == name
+
+
+def test_an_address_that_may_be_untraced_is_not_held_to_an_array():
+    body = """ld.param.u64 d0, [x]; ld.shared.u32 r0, [r1]; cvt.u64.u32 d1, r0;
+        cvta.shared.u64 d1, d1; selp.b64 d2, d0, d1, p0; st.u32 [d2], 1;"""
+    sites = Instrumenter(by_hand(".u64 x", body)._code).sites
+    assert (sites.all[-1].origins, sites.loose) == ((), {0})
 
 
 def test_a_fast_division_is_fused_as_in_the_original():

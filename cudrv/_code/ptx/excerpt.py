@@ -16,8 +16,9 @@ from cudrv._code.ptx.instructions import Body, Instruction
 from cudrv._code.ptx.kernel_code import KernelCode
 from cudrv._code.ptx.symbols import FUNCTION, Variable
 
-# A pragma has lost its string by now, and a line number would need the file's debug sections.
-_DROPPED = r"\.pragma\b[^;]*+;|\.loc\s[\d\s]*+(?:,\s*+function_name[^,]*+,\s*+inlined_at[\d\s]*+)?"
+_PRAGMA, _NO_UNROLLING = r'\.pragma\b[^;"]*+;', '.pragma "nounroll";'  # Strings are blank by now.
+# A line number would need the file's debug sections.
+_DROPPED = _PRAGMA + r"|\.loc\s[\d\s]*+(?:,\s*+function_name[^,]*+,\s*+inlined_at[\d\s]*+)?"
 _REGISTER_LIMITS = r"\.(?:maxnreg|minnctapersm|maxnctapersm)\s++\w++"
 _OLDEST_VERSION = (4, 1)  # It has %dynamic_smem_size, and sm_50 with its 64-bit atomics.
 
@@ -113,9 +114,18 @@ class Excerpt:
                 pieces.append(f".reg .b64 {used};\nmov.u64 {used}, {addresses[used]};\n")
         position = body.start + 1
         for index, text in texts.items():
-            pieces += (code[position : body.instructions[index].start], text)
+            pieces += (self._between(position, body.instructions[index].start), text)
             position = body.instructions[index].end
-        return re.sub(_DROPPED, " ", "".join([*pieces, code[position : body.end]]))
+        return re.sub(_DROPPED, " ", "".join([*pieces, self._between(position, body.end)]))
+
+    def _between(self, start: int, stop: int) -> str:
+        """Some code, with the pragmas that stop unrolling, as that can change what is fused."""
+
+        def restored(pragma: re.Match[str]) -> str:
+            written = self.ptx.text[start + pragma.start() : start + pragma.end()]
+            return _NO_UNROLLING if '"nounroll"' in written else ""
+
+        return re.sub(_PRAGMA, restored, self.ptx.symbols.code[start:stop])
 
     def calls_to(self, name: str) -> list[tuple[str, int]]:
         """The call of a function, the call of its caller, and so on while there is only one."""

@@ -284,7 +284,7 @@ class _Reader:
 @lru_cache(maxsize=64)
 def _width(declared: str) -> int:
     width = {"red": 1, ".b8": 8, ".u8": 8, ".s8": 8}.get(declared[-3:])
-    return width or {"16": 16, "32": 32}.get(declared[-2:], 64)
+    return width or {"16": 16, "32": 32, "x2": 32}.get(declared[-2:], 64)
 
 
 @lru_cache(maxsize=1024)

@@ -42,11 +42,15 @@ _GUARD = rf"\A@\s*+!?\s*+{NAME}\s*+"
 
 
 class Limit(NamedTuple):
-    """The writes or the reads of one size through a pointer. A size in a register counts as 0."""
+    """The writes or the reads of one size through a pointer, which is one of their `choices`.
+
+    A size in a register counts as 0.
+    """
 
     origin: Origin
     is_write: bool
     size: int
+    choices: tuple[Origin, ...]
 
 
 class Instrumenter:
@@ -220,7 +224,7 @@ class _Writer:
 
 def _limits_of(site: Site) -> Iterator[Limit]:
     size = site.size if isinstance(site.size, int) else 0
-    return (Limit(origin, site.access.writes, size) for origin in site.origins)
+    return (Limit(origin, site.access.writes, size, site.origins) for origin in site.origins)
 
 
 def _named(line: str) -> str:

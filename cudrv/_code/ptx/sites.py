@@ -8,12 +8,13 @@ from typing import NamedTuple
 from cudrv._code.ptx.callees import is_polling
 from cudrv._code.ptx.excerpt import Excerpt
 from cudrv._code.ptx.instructions import Body, Instruction
-from cudrv._code.ptx.opcodes import Access
+from cudrv._code.ptx.opcodes import PURE, Access
 from cudrv._code.ptx.pointers import MIXED, Pointers
 from cudrv._code.ptx.symbols import Variable
-from cudrv._code.ptx.values import Values
+from cudrv._code.ptx.values import Value, Values
 
 _MAX_CANDIDATES = 8
+_COPIES = ("mov", "cvt", "cvta", "selp")
 # These reach no array by its address.
 _WITHOUT_ARRAYS = frozenset(
     ["tex", "tld4", "txq", "suld", "sust", "sured", "suq", "mbarrier", "tensor"]
@@ -54,8 +55,9 @@ class Sites:
         self._inexact = 0
         for name, body in reversed(excerpt.bodies.items()):
             pointers = own if name == excerpt.name else Pointers(body, Values(body), ())
+            unsure = _maybe_untraced(pointers)
             for access in pointers.accesses:
-                self._add(name, body, pointers, access)
+                self._add(name, body, pointers, access, not unsure[pointers.address(access)])
         positions = {formal.name: index for index, formal in enumerate(own.formals)}
         reached = self._inexact | (own.escaped() if self._follows_escaped else 0)
         sources = [*own.each_source(reached)]
@@ -65,8 +67,10 @@ class Sites:
         self.loose = {source[0] for source in sources if isinstance(source, tuple)}
         self.loose |= {index for name, index in positions.items() if name in sources}
 
-    def _add(self, function: str, body: Body, pointers: Pointers, access: Access) -> None:
-        instruction, origin = body.instructions[access.index], access.origin
+    def _add(
+        self, function: str, body: Body, pointers: Pointers, access: Access, is_traced: bool
+    ) -> None:
+        instruction, origin = body.instructions[access.index], access.origin if is_traced else None
         size = self._size(body, access)
         self.polls |= is_polling(instruction) and access.space in ("global", "")
         if isinstance(origin, str):
@@ -80,7 +84,7 @@ class Sites:
             if not _WITHOUT_ARRAYS.isdisjoint((instruction.op, *instruction.modifiers)):
                 return
             address, is_kernel = pointers.address(access), function == self._excerpt.name
-            origins = _candidates(pointers, pointers.bases[address])
+            origins = _candidates(pointers, pointers.bases[address]) if is_traced else ()
             if size:
                 self.all.append(Site(function, access, size, origins, None, None))
             if is_kernel and not (size and origin):
@@ -98,6 +102,35 @@ class Sites:
         before = self._excerpt.ptx.text[start : body.instructions[access.index].start]
         mask = re.search(_USED_BYTES, before)
         return int(mask[1], 0).bit_length() if mask and not access.writes else access.size
+
+
+def _maybe_untraced(pointers: Pointers) -> dict[Value, int]:
+    """1 for each value that is, on some path, neither null nor based on a pointer or a variable.
+
+    The bases of a choice between a variable's address and a shuffled one show only the variable.
+    """
+    values = pointers.values
+
+    def bases(index: int, name: str) -> int:
+        return pointers.bases[values.inputs[index][name]] & ~(pointers.narrow | MIXED)
+
+    def carry(index: int, instruction: Instruction, name: str, bits: int) -> int:
+        if instruction.op == "selp":
+            return name != instruction.reads[-1]
+        has_other = any(bases(index, other) for other in instruction.reads if other != name)
+        is_base = bases(index, name) & (pointers.certain if has_other else -1)
+        return instruction.op in _COPIES or (instruction.op in PURE and bool(is_base))
+
+    seeds = [value for value in values.users if value[0] == -1 and not pointers.bases[value]]
+    for index, each in enumerate(values.instructions):
+        made = [(index, name) for name in each.results]
+        if each.op in _COPIES:
+            seeds += made * any(isinstance(operand, int) and operand for operand in each.operands)
+        elif each.op not in PURE:
+            seeds += (v for v in made if v not in pointers.loads or pointers.loads[v][2] != 8)
+        elif not any(bases(index, name) & pointers.bases[v] for v in made for name in each.reads):
+            seeds += made
+    return values.spread(dict.fromkeys(seeds, 1), carry)
 
 
 def _candidates(pointers: Pointers, bases: int) -> tuple[Origin, ...]:

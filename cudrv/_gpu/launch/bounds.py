@@ -72,7 +72,7 @@ class CheckedLaunch:
 
         parameters = signature.for_driver(self._data)
         if tests and report:
-            parameters = [*parameters, self._limits(report, tests.instrumenter.sites, arrays)]
+            parameters = [*parameters, self._limits(report, arrays)]
         operands, submit = [*own, *halos, *implied], partial(self._submit, variant, parameters)
         if copies:
             operands, submit = operands + copies.operands, partial(copies.around, submit)
@@ -124,12 +124,10 @@ class CheckedLaunch:
                 self._data[each.argument] = each.put_in(self._data[each.argument])
         return copies
 
-    def _limits(
-        self, report: Report, sites: Sites, arrays: Sequence[tuple[Limit, Watched | None]]
-    ) -> bytes:
+    def _limits(self, report: Report, arrays: Sequence[tuple[Limit, Watched | None]]) -> bytes:
         """The instrumented kernel's last parameter."""
         words, known = [report.ptr], {limit.origin for limit, array in arrays if array}
-        for (origin, is_write, size), array in arrays:
+        for (origin, is_write, size, choices), array in arrays:
             if array:
                 low, high, levels = array.limits(is_write)
                 words += (array.ptr + low, array.ptr + high - size)
@@ -137,10 +135,7 @@ class CheckedLaunch:
                     words += level
                 continue
             argument, offset = self._signature.place_of(*origin)
-            choices = (site.origins for site in sites.all if origin in site.origins)
-            if holds_no_address(self._data[argument], offset) and all(
-                map(known.intersection, choices)
-            ):
+            if holds_no_address(self._data[argument], offset) and known.intersection(choices):
                 words += (_HIGHEST, 0)  # It allows nothing, so the arrays beside it decide.
             else:
                 is_null = not any(self._data[argument][offset : offset + 8])
