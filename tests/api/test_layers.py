@@ -64,7 +64,8 @@ def test_the_offline_half_never_reaches_the_driver_or_numpy():
     assert "cudrv.errors" in reached
     assert [name for name in reached if name.startswith(("cudrv._gpu", "cudrv.driver"))] == []
     users = [name for name in reached if "numpy" in _imports().get(name, ())]
-    assert set(users) <= {"cudrv._code.cxx.dtypes"}
+    on_demand = {"cxx.dtypes", "ptx.lockstep", "ptx.relays"}
+    assert {name.removeprefix("cudrv._code.") for name in users} <= on_demand
 
 
 def test_no_two_files_have_the_same_name():

@@ -34,11 +34,14 @@ KERNEL prefetches(float* r, const float* x) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(x + X));
     r[0] = 1;
 }
+__device__ float total;
 KERNEL copies(const float* x, int n) {
     extern __shared__ float tile[];
     unsigned to = __cvta_generic_to_shared(tile + 4 * X);
     int bytes = max(0, min(16, 4 * (n - 4 * X)));
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(x + 4 * X), "r"(bytes));
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    for (int k = 0; k < 4; ++k) atomicAdd(&total, tile[4 * X + k]);
 }
 KERNEL data_guard(float* r, const int* count) { if (X < *count) r[X] = 1; }
 KERNEL search(int* r, const int* x, int n) {
@@ -113,4 +116,16 @@ KERNEL warp_sums(float* r, const float* x) {
     float v = x[X];
     for (int d = 16; d; d /= 2) v += __shfl_down_sync(~0u, v, d);
     if (threadIdx.x == 0) r[blockIdx.x] = v;
+}
+KERNEL in_two_stages(double* r, const double* x, int n) {
+    __shared__ double sums[32];
+    double v = 0;
+    for (int i = X; i < n; i += gridDim.x * blockDim.x) v += x[i];
+    for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d);
+    if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = v;
+    __syncthreads();
+    if (threadIdx.x >= 32) return;
+    v = threadIdx.x < blockDim.x / 32 ? sums[threadIdx.x] : 0;
+    for (int d = 16; d; d /= 2) v += __shfl_down_sync(~0u, v, d);
+    if (threadIdx.x == 0) atomicAdd(r, v);
 }

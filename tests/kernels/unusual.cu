@@ -128,6 +128,35 @@ KERNEL summed_in_shared(float* r, const float* x, int n) {
     __syncthreads();
     if (X < n) r[X] = s[T];
 }
+KERNEL first_ten(float* r, const float* x) {
+    __shared__ float s[64];
+    s[T] = x[X];
+    __syncthreads();
+    float sum = 0;
+    for (int i = 0; i < 10; ++i) sum += s[i];
+    r[X] = sum;
+}
+KERNEL stretched(float* r, const float* x, int n) {
+    __shared__ float s[64];
+    if (X < n) s[T] = x[X];
+    __syncthreads();
+    if (X < n) r[X] = s[T / 2];
+}
+KERNEL replaced(float* r, const float* x) {
+    __shared__ float s[64];
+    s[T] = x[X];
+    __syncthreads();
+    s[32 + T / 2] = 1;
+    __syncthreads();
+    r[X] = s[63 - T];
+}
+KERNEL first_lane(float* r, const float* x) { r[X] = __shfl_sync(~0u, x[X], 0); }
+KERNEL low_halves(unsigned* r, const unsigned* x) {
+    __shared__ unsigned s[32];
+    s[T] = x[X];
+    __syncthreads();
+    r[X] = s[31 - T] & 0xffff;
+}
 
 // Values that their own thread discards.
 KERNEL times_zero(int* r, const volatile int* x, int n) { r[X] += x[X] * max(n - X, 0); }

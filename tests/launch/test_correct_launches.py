@@ -40,6 +40,11 @@ def launches(new):
         ("narrow_image", LaunchConfig((1, 2), 64), new(100), new(100), 50),
         ("copied_ahead", TWO_WARPS, new(50), new(50), 50),
         ("summed_in_shared", TWO_WARPS, new(50), new(50), 50),
+        ("first_ten", TWO_WARPS, new(64), new(10)),
+        ("stretched", TWO_WARPS, new(50), new(25), 50),
+        ("replaced", TWO_WARPS, new(64), new(32)),
+        ("first_lane", WARP, new(32), new(1)),
+        ("low_halves", WARP, new(32, "uint32"), new(63, "uint16")),
         ("times_zero", WARP, new(32, "int32"), new(20, "int32"), 20),
         ("and_too_late", WARP, new(20), new(20), 20),
         ("and_much_too_late", WARP, new(20), new(20), new(1, "int32"), 20),
@@ -88,6 +93,17 @@ def test_compiled_kernels(ctx, new, target):
         except (TypeError, ValueError, OverflowError, cudrv.Error) as error:
             refused.append(str(error)[:150])
     assert not refused, "\n".join(refused)
+
+
+def test_but_not_if_the_other_threads_use_what_is_read_past_the_end(ctx, new):
+    loaded = ctx.load_module(bare_ptx(TARGETS[0]))
+    for name, config, *args in [
+        ("first_ten", LaunchConfig(1, 10), new(10), new(9)),
+        ("first_lane", LaunchConfig(2, 1), new(2), new(1)),
+        ("tiles", WARP, new(4), new(19), 20),
+    ]:
+        with pytest.raises(cudrv.OutOfBoundsError, match="would read element"):
+            loaded.load_function(name).launch(config, *args)
 
 
 def test_the_advice_on_shared_memory_covers_the_whole_of_the_last_read(ctx, new):

@@ -48,6 +48,7 @@ def touches(kernel, config, *args):
         ("counts_some", (..., ..., 10), (None, range(40))),
         ("largest", (..., ..., 40), (range(8), range(160))),
         ("warp_sums", (..., ...), (range(8), ALL)),
+        ("in_two_stages", (..., ..., 1000), (range(8), range(8000))),
         ("chosen", (..., ..., 1), (ALL, None)),
         ("chosen", (..., ..., 0), (None, ALL)),
         ("optional_index", (..., None), (ALL, None)),
@@ -56,6 +57,12 @@ def touches(kernel, config, *args):
 )
 def test_only_what_is_certain_and_used_is_claimed(reach, name, args, expected):
     assert reach[name].footprint(CONFIG, *args).params[: len(expected)] == expected
+
+
+def test_a_value_counts_as_used_only_if_it_gets_through_its_block():
+    reduce = compiled("patterns.cu", "-arch=compute_75")["reduce"]
+    whole, odd = (reduce.footprint(LaunchConfig(1, n, 4 * n), ..., ..., n) for n in (8, 7))
+    assert whole.params[1] == range(32) and odd.params[1].stop <= 24  # It drops the seventh.
 
 
 def test_a_pointer_in_a_struct_has_claims_at_its_offset(reach):
@@ -188,8 +195,9 @@ def test_a_copy_whose_size_is_chosen_by_several_masks():
         ".u64 x, .u32 n",
         """ld.param.u64 d1, [x]; ld.param.u32 r1, [n]; mov.u32 r2, %tid.x;
         setp.lt.s32 p1, r2, r1; setp.gt.s32 p2, r2, 2; selp.b32 r3, 16, 0, p1;
-        selp.b32 r3, r3, 0, p2; mad.wide.s32 d2, r2, 16, d1;
-        cp.async.cg.shared.global [r4], [d2], 16, r3;""",
+        selp.b32 r3, r3, 0, p2; mad.wide.s32 d2, r2, 16, d1; shl.b32 r4, r2, 4;
+        cp.async.cg.shared.global [r4], [d2], 16, r3;
+        ld.shared.v2.b64 {d3, d4}, [r4]; st.global.v2.b64 [d5], {d3, d4};""",
     )
     assert kernel.footprint(CONFIG, ..., 10).params[0] == range(48, 160)
 

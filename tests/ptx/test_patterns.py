@@ -37,6 +37,7 @@ def launch_of(name, rng):
     grid = [rng.randint(1, 3) for _ in range(axes)]
     block = [4 if name in TILED else rng.randint(1, 7 if axes == 1 else 3) for _ in range(axes)]
     block = [rng.choice([32, 64])] if name == "warp_per_row" else block
+    block = [2 ** rng.randint(0, 3)] if name == "reduce" else block  # Others drop some values.
     largest = {"warp_per_row": 200, "softmax": 9, "convolve": 5}.get(name, 70 // axes**2)
     args = []
     for index, declared in enumerate(SIGNATURES[name].split(", ")):

@@ -63,7 +63,8 @@ def judged(kernel, config, args, accesses=judge.accesses):
         for index, base in enumerate(args)
     ]
     claimed = [
-        hull((t.start, t.stop) for t in touches if t.origin == (i, 0)) for i in range(len(args))
+        hull((t.start, t.stop) for t in touches if t.origin == (i, 0) and t.is_used())
+        for i in range(len(args))
     ]
     public = kernel.footprint(config, *(np.float32(a) if type(a) is float else a for a in args))
     assert list(public.params) == claimed

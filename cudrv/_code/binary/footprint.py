@@ -67,7 +67,9 @@ def footprint_of(
             shared = shared if touch.is_static else max(shared, touch.stop)
         elif params[touch.origin[0]].size == 8:
             span = spans[touch.origin[0]] or range(touch.start, touch.stop)
-            spans[touch.origin[0]] = range(min(span.start, touch.start), max(span.stop, touch.stop))
+            wider = range(min(span.start, touch.start), max(span.stop, touch.stop))
+            if wider != spans[touch.origin[0]] and touch.is_used():
+                spans[touch.origin[0]] = wider
     return Footprint(tuple(spans), shared)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from cudrv._code.ptx.conditions import Conditions, Rewriter
 from cudrv._code.ptx.demand import Demand
@@ -15,11 +16,13 @@ from cudrv._code.ptx.opcodes import BITS, FLOATS, Access, lanes_of, types_of
 from cudrv._code.ptx.paths import Paths, Reached
 from cudrv._code.ptx.program import ADD, AND, EQ, SELECT, SEXT, SUB, ZEXT
 from cudrv._code.ptx.usage import KernelUsage
+from cudrv._code.ptx.values import Value
 
 _MAX_BASES = 4  # How many pointers one access may choose between.
 _BASES = POINTER | SYMBOL
 Origin = tuple[int, int] | str
-_Use = tuple[Reached, Node, int, Node, int]  # With a `Claim`'s condition, skipped, size and slack.
+# A read or a write, with a `Claim`'s condition, is_guess, skipped, size and slack.
+_Use = tuple[Reached, Node, bool, int, Node, int]
 
 
 class Counter:
@@ -36,12 +39,15 @@ class Claim:
 
     The `size` bytes from `skipped` bytes into it are used. If they are a word that is taken apart,
     `slack` of them may be unused. The expressions are over the thread's indices and the `counters`.
+    If it `is_guess`, the access is certain, but the use of what it reads has yet to be proved.
     """
 
     __slots__ = (
         *("access", "origin", "offset", "size", "skipped", "slack"),
-        *("condition", "is_defined", "counters"),
+        *("condition", "is_defined", "counters", "read", "is_guess"),
     )
+    read: Reached
+    is_guess: bool
     access: Access
     origin: Origin
     offset: Node
@@ -57,7 +63,7 @@ class Claims:
     """Iterating gives the claims of a kernel."""
 
     def __init__(self, graph: Conditions, paths: Paths, usage: KernelUsage) -> None:
-        self._graph, self._paths, self._usage = graph, paths, usage
+        self._graph, self.paths, self.usage = graph, paths, usage
         self._origins: dict[Node, Origin] = {node: slot[:2] for slot, node in paths.inputs.items()}
         self._origins.update(paths.symbols)
         self._loop_of = {variable: loop for loop in paths.loops for variable in loop.first}
@@ -65,6 +71,23 @@ class Claims:
         self._rewriters: dict[Loop | None, Rewriter] = {}
         self._counters: dict[Loop, tuple[Counter, Node]] = {}
         self._plain = Rewriter(graph, PROVISO, lambda leaf: leaf).rewrite
+
+    @cached_property
+    def demand(self) -> Demand:
+        """Where each loaded value is used."""
+        return Demand(self._graph, self.paths, self.usage)
+
+    @cached_property
+    def taken_apart(self) -> set[Value]:
+        """The values of which only some bytes may be used."""
+        values = self.usage.values
+        split = [
+            inputs[name]
+            for each, inputs in zip(values.instructions, values.inputs, strict=True)
+            if _takes_apart(each)
+            for name in each.reads
+        ]
+        return values.behind(split, _inputs_by_lane)
 
     def __iter__(self) -> Iterator[Claim]:
         # Of the accesses that differ only by a constant, as in an unrolled loop, two will do.
@@ -89,17 +112,14 @@ class Claims:
 
     def _uses(self) -> Iterator[_Use]:
         """Each access, or each lane of a load if they are used under different conditions."""
-        graph, values = self._graph, self._usage.values
-        demand = Demand(graph, self._paths, self._usage)
-        split = [
-            inputs[name]
-            for each, inputs in zip(values.instructions, values.inputs, strict=True)
-            if _takes_apart(each)
-            for name in each.reads
-        ]
-        taken_apart = values.behind(split, _inputs_by_lane)
+        graph, values, demand = self._graph, self.usage.values, self.demand
+        split = {index for index, _ in self.taken_apart}
+        is_split_later = any(
+            each.index in split and demand.space_of(each) == "shared"
+            for each in self.usage.accesses
+        )
         in_any_arm: dict[object, Node] = defaultdict(lambda: graph.zero)
-        for reached in self._paths.reached:
+        for reached in self.paths.reached:
             access, instruction = reached.access, values.instructions[reached.access.index]
             if (reached.address.needs | reached.size.needs) & UNKNOWN:
                 continue
@@ -109,23 +129,30 @@ class Claims:
                 if condition.needs & UNKNOWN:  # Each arm of a branch on data may make this write.
                     key = reached.address, reached.size, reached.loop, access.alignment, slack
                     condition = in_any_arm[key] = graph.either(in_any_arm[key], condition)
-                yield reached, condition, 0, reached.size, slack
+                yield reached, condition, False, 0, reached.size, slack
                 continue
             if instruction.op == "cp":
-                yield reached, demand.of(reached, None), 0, reached.size, 0
+                yield reached, *demand.of(reached, None), 0, reached.size, 0
                 continue
             count, width = lanes_of(instruction.modifiers)
             used = [demand.of(reached, name) for name in instruction.results]
-            is_split = any((access.index, name) in taken_apart for name in instruction.results)
+            is_split = access.index in split or (is_split_later and any(each[1] for each in used))
             slack = width - 1 if is_split else 0
             if len(used) == count and len(set(used)) == 1:
-                yield reached, used[0], 0, reached.size, slack
+                yield reached, *used[0], 0, reached.size, slack
             elif len(used) == count:
                 size = graph.constant(width)
-                yield from ((reached, each, i * width, size, slack) for i, each in enumerate(used))
+                for lane, each in enumerate(used):
+                    yield reached, *each, lane * width, size, slack
 
     def _claims(
-        self, reached: Reached, condition: Node, skipped: int, size: Node, slack: int
+        self,
+        reached: Reached,
+        condition: Node,
+        is_guess: bool,
+        skipped: int,
+        size: Node,
+        slack: int,
     ) -> Iterator[Claim]:
         graph = self._graph
         for loop in dict.fromkeys((reached.loop, None)):  # If not every iteration, then the first.
@@ -142,6 +169,7 @@ class Claims:
         for base, offset, when in self._split(self._plain(address))[:_MAX_BASES]:
             claim = Claim()
             claim.access, claim.origin = reached.access, self._origins[base]
+            claim.read, claim.is_guess = reached, is_guess
             if not self._is_checked(claim):
                 continue
             claim.offset = graph.extend(offset, 32, True) if base.needs & SYMBOL else offset
@@ -154,13 +182,13 @@ class Claims:
     def _is_checked(self, claim: Claim) -> bool:
         if isinstance(claim.origin, tuple):
             return claim.access.space in ("global", "")
-        is_shared = self._usage.declared[claim.origin].space == "shared"
+        is_shared = self.usage.declared[claim.origin].space == "shared"
         return is_shared and claim.access.space in ("shared", "")
 
     def _rewriter(self, innermost: Loop | None) -> Rewriter:
         """What puts this loop and those around it in any iteration, and others in their first."""
         if innermost not in self._rewriters:
-            around = _with_outer(innermost)
+            around = with_outer(innermost)
 
             def replace(variable: Node) -> Node:
                 loop = self._loop_of[variable]
@@ -174,7 +202,7 @@ class Claims:
     def _counters_of(self, innermost: Loop | None, needs: int) -> tuple[tuple[Counter, ...], Node]:
         """The counters that matter, outermost first, and where their limits are defined."""
         graph, found, is_defined = self._graph, [], self._graph.one
-        for loop in _with_outer(innermost):
+        for loop in with_outer(innermost):
             if not loop.counter.needs & needs:
                 continue
             if loop not in self._counters:
@@ -228,8 +256,9 @@ class Claims:
         ]
 
 
-def _with_outer(loop: Loop | None) -> list[Loop]:
-    return [loop, *_with_outer(loop.outer)] if loop else []
+def with_outer(loop: Loop | None) -> list[Loop]:
+    """A loop and those around it."""
+    return [loop, *with_outer(loop.outer)] if loop else []
 
 
 def _takes_apart(instruction: Instruction) -> bool:

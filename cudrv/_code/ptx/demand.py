@@ -1,7 +1,7 @@
 """Under which condition each loaded value is used, since one that is discarded does no harm.
 
 A value is used if it reaches global memory, the address of a store, or a branch that decides on one
-of those. `handovers.py` judges the values that go to another thread on the way.
+of those. `handovers.py` guesses it for the values that go to another thread on the way.
 """
 
 from __future__ import annotations
@@ -28,12 +28,16 @@ _EFFECTS = ("atom", "red", "call", "trap", "brx", "sust", "sured")
 
 
 class Demand:
-    """Goes backwards, keeping for each register the condition under which its value is needed."""
+    """Goes backwards, keeping for each register the condition under which its value is needed.
+
+    `flows` has an instruction's inputs, each with the condition for its result to depend on it.
+    """
 
     def __init__(self, graph: Conditions, paths: Paths, usage: KernelUsage) -> None:
         self._graph, self._paths, self._usage = graph, paths, usage
         self._instructions = usage.values.instructions
-        self._spaces = {each.index: self._space_of(each) for each in reversed(usage.accesses)}
+        self._spaces = {each.index: self.space_of(each) for each in reversed(usage.accesses)}
+        self.flows: dict[int, list[tuple[str, Node]]] = {}
         self._of_loads: dict[Value, Node] = {}
         self._handed = graph.anything()  # That a value which goes to another thread is used there.
         self._received: dict[int, Node] = {}
@@ -41,8 +45,11 @@ class Demand:
         """For each test of data, the conditions of later work that depend on it."""
         self._go_back(paths.trace, {}, is_final=True)
 
-    def of(self, read: Reached, register: str | None) -> Node:
-        """Where the value is used that a read puts in a register, or copies to shared memory."""
+    def of(self, read: Reached, register: str | None) -> tuple[Node, bool]:
+        """Where the value is used that a read puts in a register, or copies to shared memory.
+
+        The flag says that this is a guess, because the value goes to another thread.
+        """
         graph = self._graph
         if register is None:
             used = graph.both(read.condition, self._handed)
@@ -50,8 +57,8 @@ class Demand:
             used = self._of_loads.get((read.access.index, register), graph.zero)
         is_handed = used.needs & UNKNOWN and self._handed.a in graph.tests_of(used)
         if is_handed and self._handovers.arrives(read, used):
-            return graph.outcomes(used, self._handed.a)[0]
-        return used
+            return graph.outcomes(used, self._handed.a)[0], True
+        return used, False
 
     @cached_property
     def _handovers(self) -> Handovers:
@@ -59,7 +66,8 @@ class Demand:
 
         return Handovers(self._graph, self._paths, self._usage, self._received, self._handed)
 
-    def _space_of(self, access: Access) -> str:
+    def space_of(self, access: Access) -> str:
+        """Its state space, also where a generic address was traced."""
         if isinstance(access.origin, str) and access.origin in self._usage.declared:
             return self._usage.declared[access.origin].space
         return access.space or ("global" if isinstance(access.origin, tuple) else "")
@@ -110,7 +118,8 @@ class Demand:
             demand = self._with_effects(visit, demand, needed)
         if demand is not graph.zero:
             self._note_decided(demand)
-            for name, when in self._uses(instruction, visit.inputs):
+            self.flows[visit.index] = self._uses(instruction, visit.inputs)
+            for name, when in self.flows[visit.index]:
                 self._need(needed, [name], graph.both(demand, when))
 
     def _need(self, needed: dict[str, Node], names: Iterable[str], condition: Node) -> None:
@@ -163,7 +172,7 @@ class Demand:
         graph, operands = self._graph, instruction.operands[1:]
         if instruction.op in ("shf", "prmt", "slct") and operands[-1] in instruction.reads:
             return [(instruction.reads[-1], graph.one)]  # It may select nothing from an input.
-        if not inputs:
+        if not inputs or instruction.op == "shfl":
             return [(name, graph.one) for name in instruction.reads]
         if instruction.op == "selp":
             whens = [inputs[0], graph.negated(inputs[0])]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 from cudrv._code.ptx.claims import Claims, Origin
 from cudrv._code.ptx.conditions import Conditions
-from cudrv._code.ptx.expressions import CONSTANT, IF, Node, parts_of
+from cudrv._code.ptx.expressions import CONSTANT, IF, LEAF, Node, parts_of
 from cudrv._code.ptx.instructions import Body, Instruction
 from cudrv._code.ptx.paths import Paths
 from cudrv._code.ptx.program import (
@@ -44,6 +44,7 @@ class Touch:
     The `address` is the offset that must be a multiple of `alignment`, once the pointer is added.
     `shared_mem_bytes` is the dynamic shared memory without which it is past the block's.
     It `follows_grid` if its block's index takes it there, and no guard tests that index.
+    `is_used()` says whether what it reads is certain to be used, and may take a while.
     """
 
     origin: Origin
@@ -60,6 +61,7 @@ class Touch:
     block: tuple[int, ...]
     thread: tuple[int, ...]
     instruction: Instruction
+    is_used: Callable[[], bool]
     _offset: Node
     _params: dict[Node, int]
 
@@ -80,7 +82,10 @@ class Footprints:
         self._instructions, self._usage = body.instructions, usage
         self._graph = graph = Conditions(_WORK + _WORK_PER_INSTRUCTION * len(body.instructions))
         paths = Paths(graph, body, usage)
-        self._witnesses = self._find_witnesses(paths)
+        claims = Claims(graph, paths, usage)
+        self._witnesses = self._find_witnesses(claims)
+        has_guesses = any(each.claim.is_guess for each in self._witnesses)
+        self._is_used = lru_cache(64)(partial(_is_used, claims)) if has_guesses else None
         graph.work = HIGHEST  # What remains is linear in the witnesses.
         by_origin: dict[Origin, list[Witness]] = defaultdict(list)
         for witness in self._witnesses:
@@ -102,6 +107,7 @@ class Footprints:
     def touches_in(self, registers: Sequence[int | None]) -> list[Touch]:
         """The same from the program's registers, without those that depend on an unknown one."""
         found = []
+        known_leaves = tuple((n, registers[at]) for n, at in self._numbers.items() if n.op == LEAF)
         for witness in self._witnesses:
             claim, numbers = witness.claim, self._numbers
             nodes = (witness.is_real, witness.offset, witness.size, *witness.indices)
@@ -120,6 +126,9 @@ class Footprints:
             axes = zip(self._block_indices, touch.block, strict=True)
             touch.follows_grid = any(at and axis.needs & untested for axis, at in axes)
             touch.instruction = self._instructions[claim.access.index]
+            touch.is_used = lambda: True
+            if self._is_used and claim.is_guess:
+                touch.is_used = partial(self._is_used, witness, known_leaves)
             touch._offset, touch._params = witness.offset, self._params
             touch.is_static, touch.shared_mem_bytes = False, 0
             if isinstance(claim.origin, str):
@@ -132,17 +141,17 @@ class Footprints:
             found.append(touch)
         return found
 
-    def _find_witnesses(self, paths: Paths) -> list[Witness]:
+    def _find_witnesses(self, claims: Claims) -> list[Witness]:
         """As many as fit in a program. Each one is right by itself, so it is safe to stop early."""
         found: dict[object, Witness] = {}
-        witnesses, nodes = Witnesses(self._graph, paths.indices), set[Node]()
+        witnesses, nodes = Witnesses(self._graph, claims.paths.indices), set[Node]()
         with suppress(TooComplex):
-            for claim in Claims(self._graph, paths, self._usage):
+            for claim in claims:
                 for each in witnesses.of(claim):
                     parts_of([each.is_real, each.offset, each.size, *each.indices], nodes)
                     if len(nodes) + _STEPS_PER_WITNESS * (len(found) + 1) > MAX_STEPS:
                         raise TooComplex
-                    found.setdefault((claim.origin, _effect(each)), each)
+                    found.setdefault((claim.origin, claim.is_guess, _effect(each)), each)
         return list(found.values())
 
     def _summary(self, witnesses: list[Witness]) -> list[Node]:
@@ -240,6 +249,15 @@ class Footprints:
         return Program(
             tuple(inputs), values, tuple(steps), tuple(numbers[each] for each in outputs)
         )
+
+
+def _is_used(claims: Claims, witness: Witness, known: Sequence[tuple[Node, int | None]]) -> bool:
+    from cudrv._code.ptx.relays import is_used  # A launch that fits needs no proof.
+
+    try:
+        return is_used(claims, witness, dict(known))
+    except (TooComplex, RecursionError, LookupError, ValueError, TypeError, ArithmeticError):
+        return False  # PTX that the assembler would refuse costs only a claim.
 
 
 def _effect(witness: Witness) -> object:

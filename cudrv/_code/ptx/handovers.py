@@ -1,8 +1,8 @@
-"""Whether a value that goes to another thread, as by shared memory or a shuffle, is used there.
+"""Guesses whether a value that goes to another thread, by shared memory or a shuffle, is used.
 
-cudrv does not follow it from thread to thread. It counts as used only if the receivers have no way
-to drop it that the load does not have too. So a tile that is loaded with no guard and stored with
-one gives no claim, and neither does a tile that is fetched ahead.
+It seems so if the receivers have no test to drop it that the load does not have too. `relays.py`
+proves that before a launch is refused. That is slow, so the guess spares it the usual kernels that
+read too far on purpose: those that store a tile with a guard but load it with none, or fetch ahead.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class Handovers:
         self._masks = list(dict.fromkeys(self._masks))
 
     def arrives(self, read: Reached, condition: Node) -> bool:
-        """Whether what a read hands over, under this condition, is used."""
+        """Whether what a read hands over, under this condition, seems to be used."""
         loop, tests = read.loop, self._tests_of(condition)
         if not self._is_open or not isinstance(read.access.origin, tuple):
             return False

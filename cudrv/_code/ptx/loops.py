@@ -23,7 +23,8 @@ class Loop:
         self.goes_on = self.trips = graph.zero
         """`goes_on` is the condition for another iteration, in terms of the variables."""
         self._next: dict[Node, Node] = {}
-        self._steps: dict[Node, Node] = {}
+        self.steps: dict[Node, Node] = {}
+        """What each iteration adds, for the variables to which it always adds the same."""
         self._irregular = 0
 
     def carry(self, first: Node) -> Node:
@@ -41,7 +42,7 @@ class Loop:
             if step is None or step.needs & (self.needs | UNKNOWN):
                 self._irregular |= variable.needs
             else:
-                self._steps[variable] = step
+                self.steps[variable] = step
         self.trips = self._trips(goes_on, {})
 
     def values_of(self, variable: Node) -> tuple[Node, Node]:
@@ -53,8 +54,8 @@ class Loop:
         graph, first = self._graph, self.first[variable]
         if iteration is graph.zero:
             return first
-        if variable in self._steps:
-            return graph.add(first, graph.make(MUL, iteration, self._steps[variable]))
+        if variable in self.steps:
+            return graph.add(first, graph.make(MUL, iteration, self.steps[variable]))
         if self._next[variable].needs & (self._irregular | UNKNOWN | PROVISO):
             return graph.unknown
         # It follows from the others, as a 64-bit copy of a 32-bit counter does.
@@ -148,7 +149,7 @@ class Loop:
             moving, factor = (node.a, node.b) if node.a.needs & self.needs else (node.b, node.a)
             slope = None if factor.needs & self.needs else self._slope(moving)
             return slope and graph.make(MUL, slope, factor)
-        return self._steps.get(node)
+        return self.steps.get(node)
 
 
 def without(graph: Conditions, total: Node, term: Node) -> Node | None:

@@ -24,7 +24,7 @@ from cudrv._code.ptx.values import Value
 
 _MAX_DEPTH = 100  # A value that takes a longer chain of arithmetic is left unknown.
 _MAX_GRID, _MAX_BLOCK = (2**31 - 1, 65535, 65535), 1024
-_MASKING = ("selp", "and", "or", "mul", "mad")
+_MASKING = ("selp", "and", "or", "mul", "mad", "shfl")
 _LANE_PARTS = ("tid.x", "tid.y", "tid.z", "ntid.x", "ntid.y")
 
 Registers = dict[str, Node]
@@ -325,13 +325,18 @@ class Paths:
             return ()
         if instruction.op == "selp":
             return [self._condition(instruction.operands[-1])]
+        if instruction.op == "shfl":
+            constant, lanes = self._graph.constant, instruction.operands[2:4]
+            return [constant(x) if isinstance(x, int) else self._value(str(x)) for x in lanes]
         if "pred" in instruction.modifiers:
             return [self._condition(each) for each in instruction.operands[1:3]]
         return [self._value(name) for name in _deciding(instruction)]
 
 
 def _deciding(instruction: Instruction) -> Sequence[str]:
-    """The inputs that can make another one irrelevant: a predicate, or a mask or factor of 0."""
+    """The inputs that can make another one irrelevant: a predicate, a lane, or a factor of 0."""
+    if instruction.op == "shfl":
+        return [each for each in instruction.operands[2:4] if isinstance(each, str)]
     if instruction.op == "selp":
         return instruction.reads[-1:]
     is_masking = instruction.op != "or" or "pred" in instruction.modifiers

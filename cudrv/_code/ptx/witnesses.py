@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, product
+from typing import NamedTuple
 
 from cudrv._code.ptx.claims import Claim, Counter
 from cudrv._code.ptx.conditions import Conditions, Rewriter
@@ -20,14 +21,15 @@ _Pushes = tuple[tuple[Node, Node], ...]
 """Variables in the order in which they are chosen, each with the condition for going upwards."""
 
 
-class Witness:
+class Witness(NamedTuple):
     """The `indices` of a block and a thread, which `is_real` if it makes the claim's access."""
 
-    __slots__ = ("claim", "indices", "is_real", "offset", "size")
-
-    def __init__(self, claim: Claim, is_real: Node, offset: Node, size: Node, indices: list[Node]):
-        self.claim, self.is_real, self.offset, self.size = claim, is_real, offset, size
-        self.indices = indices
+    claim: Claim
+    is_real: Node
+    offset: Node
+    size: Node
+    indices: tuple[Node, ...]
+    iterations: tuple[Node, ...]
 
 
 class Witnesses:
@@ -46,9 +48,7 @@ class Witnesses:
         """Those for the lowest and the highest offset, in each way of meeting the condition."""
         key = claim.offset, claim.size, claim.condition, claim.is_defined, claim.counters
         if key in self._found:  # Arrays are often indexed alike.
-            yield from (
-                Witness(claim, w.is_real, w.offset, w.size, w.indices) for w in self._found[key]
-            )
+            yield from (Witness(claim, *each[1:]) for each in self._found[key])
             return
         found = self._found[key] = []
         for each in self._search(claim):
@@ -86,8 +86,10 @@ class Witnesses:
             for case in forms.cases(self._with(start, is_final=False)(way)):
                 put = self._with(self._choose(aim, case, counters, limits, start, is_upwards))
                 if (holds := put(is_real)) is not graph.zero:
-                    indices = list(map(put, map(split, self._indices)))
-                    yield Witness(claim, holds, put(offset), put(split(claim.size)), indices)
+                    indices = tuple(map(put, map(split, self._indices)))
+                    iterations = tuple([put(each.variable) for each in counters])
+                    size = put(split(claim.size))
+                    yield Witness(claim, holds, put(offset), size, indices, iterations)
 
     def _with(self, values: dict[Node, Node], is_final: bool = True) -> _Rewrite:
         key = is_final, *values.items()

@@ -217,7 +217,7 @@ def _is_within(touch: Touch, limits: tuple[int, int] | None) -> bool:
 
 
 def _is_outside(touch: Touch, array: Extent) -> bool:
-    return not _is_within(touch, _limits(array, touch.is_write))
+    return not _is_within(touch, _limits(array, touch.is_write)) and touch.is_used()
 
 
 def _elements(

@@ -107,7 +107,12 @@ class Lengths:
                 first, last = origin + min(read_start, low), origin + max(read_stop, high)
                 parent = parent_extent(memory)
                 if parent and not (parent[0] <= first and last <= parent[1]):
-                    raise Misfit(pointer)
+                    for each in self.footprints.touches(self.values(config, data)):
+                        ends = origin + each.used_start, origin + each.used_stop
+                        is_outside = ends[0] < parent[0] or ends[1] > parent[1]
+                        if each.origin == pointer.origin and is_outside and each.is_used():
+                            raise Misfit(pointer)
+                    first, last = max(first, parent[0]), min(last, parent[1])
                 halos.append((memory, first, last, False))
         return halos
 
