@@ -204,7 +204,7 @@ class _Relay:
 
 
 def is_used(claims: Claims, witness: Witness, known: Mapping[Node, int | None]) -> bool:
-    """Whether both ends of a witness's read are, given the launch's dimensions and inputs."""
+    """Whether both ends of a witness's read are used, for a launch's dimensions and inputs."""
     paths, claim, launch = claims.paths, witness.claim, Block(1, known)
     width, height, depth = map(launch.value, paths.dimensions[3:6])
     if width * height * depth > _MAX_THREADS:
@@ -222,12 +222,11 @@ def is_used(claims: Claims, witness: Witness, known: Mapping[Node, int | None]) 
     first, size = claim.skipped, launch.value(witness.size)
     is_whole = size == lanes_of(claims.usage.values.instructions[claim.access.index].modifiers)[1]
     thread = x + width * (y + height * z)
-    return all(
-        _Relay(
-            claims, Block(threads[0].size, leaves), claim.read, thread, iterations, byte
-        ).arrives()
+    relays = (
+        _Relay(claims, Block(threads[0].size, leaves), claim.read, thread, iterations, byte)
         for byte in {first, first if is_whole else first + size - 1}
     )
+    return all(each.arrives() for each in relays)
 
 
 def _places(addresses: np.ndarray, offset: int, size: int) -> set[_Place]:
