@@ -132,6 +132,19 @@ def test_indirect_calls_polling_and_empty_bodies():
     assert [name for name, kernel in kernels.items() if kernel._code.usage.is_empty] == ["nothing"]
 
 
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_only_what_a_loop_waits_for_is_polled(target):
+    kernels = compiled("loops.cu", target)
+    polled = [
+        (name, index)
+        for name, kernel in kernels.items()
+        for index, param in enumerate(kernel.params)
+        if param._usage.is_polled
+    ]
+    waits = ["rounds", "swap_and_sleep", "take_and_sleep", "work_until_stopped"]
+    assert sorted(polled) == [(name, 0) for name in waits]
+
+
 def test_a_reused_register_does_not_mix_up_parameters():
     kernel = by_hand(
         ".u64 out, .u64 .ptr.global.align 16 in, .b32 a",

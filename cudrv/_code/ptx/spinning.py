@@ -3,48 +3,152 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Iterator
+from itertools import islice, pairwise, starmap
 
-from cudrv._code.ptx.instructions import Body, Instruction
-from cudrv._code.ptx.opcodes import PURE
+from cudrv._code.ptx.instructions import ENDINGS, Body, Instruction
+from cudrv._code.ptx.opcodes import PURE, Access, spaces_of
+from cudrv._code.ptx.pointers import LOADED, MANGLED, Pointers
+from cudrv._code.ptx.values import Values
 
-
-def awaited_reads(body: Body) -> set[int]:
-    """The reads that a loop repeats until their value changes, as in `while (!atomicCAS(...))`."""
-    loops = [
-        range(first, last + 1)
-        for last, each in enumerate(body.instructions)
-        if each.op == "bra" and (first := body.labels.get(str(each.operands[0]), last)) < last
-    ]
-    found, work = set[int](), 4 * len(body.instructions)
-    for loop in sorted(loops, key=len):
-        if (work := work - len(loop)) >= 0:
-            found.update(_awaited_in({index: body.instructions[index] for index in loop}))
-    return found
+_MAX_WAITS = 64
+_Loop = dict[int, Instruction]
+"""A loop's instructions by their indices, in an order in which an iteration can run them."""
 
 
-def _awaited_in(loop: dict[int, Instruction]) -> list[int]:
-    """What decides a loop's branches, unless any of that is carried over from an iteration."""
-    makers = defaultdict(list)
+def awaited_sources(body: Body, values: Values, pointers: Pointers, escaped: int) -> int:
+    """The set of what a loop reads until it changes, as in `while (!atomicCAS(flag, 1, 0))`.
+
+    A loop does not count if the kernel itself may change any of that, as it does a lock.
+    """
+    waits = list(islice(filter(None, starmap(_deciding_reads, _loops(body))), _MAX_WAITS))
+    if not waits:
+        return 0
+    accesses = {access.index: access for access in pointers.accesses}
+    # The compiler may repeat a loop's atomic operation before the loop, and that is no release.
+    written: dict[object, int] = defaultdict(int)
+    for access in pointers.accesses:
+        if access.writes:
+            written[_effect(values, access.index)] |= pointers.taint[pointers.address(access)]
+    awaited = 0
+    for reads in waits:
+        own, changed = {_effect(values, index) for index in reads} - {None}, escaped
+        for effect, sources in written.items():
+            changed |= 0 if effect in own else sources
+        reads = [i for i in reads if (i, *body.instructions[i].results[:1]) not in pointers.loads]
+        each = [_sources(pointers, accesses.get(index)) for index in reads]
+        for sources in each if all(bits and not bits & changed for bits in each) else ():
+            awaited |= sources
+    return awaited
+
+
+def _sources(pointers: Pointers, access: Access | None) -> int:
+    """What an access is to, or 0 if that may be anything but a traced array or variable."""
+    if access is None or access.space not in ("global", ""):
+        return 0
+    bases = pointers.bases[address := pointers.address(access)]
+    return 0 if bases & (LOADED | MANGLED) else bases & pointers.taint[address] & ~pointers.narrow
+
+
+def _effect(values: Values, index: int) -> object:
+    """What is equal for two copies of one atomic operation. For any other write it is `None`."""
+    atom = values.instructions[index]
+    if not _is_swap(atom):
+        return None
+    operands = list[object]()
+    for operand in atom.operands[2:]:
+        value = values.inputs[index].get(operand) if isinstance(operand, str) else None
+        maker = None if value is None else values.maker(value)
+        if maker is None or (made := values.instructions[maker]).op not in PURE:
+            operands.append(operand)
+        else:  # Each copy may compute its operands again.
+            operands.append(made.operands[-1] if made.op == "mov" else (made.op, made.operands[1:]))
+    return tuple(operands)
+
+
+def _is_swap(instruction: Instruction) -> bool:
+    """Repeating one changes nothing more, whereas `atomicAdd(next, 1)` ends its own loop."""
+    return instruction.op == "atom" and not {"cas", "exch"}.isdisjoint(instruction.modifiers)
+
+
+def _deciding_reads(loop: _Loop, exits: list[int]) -> list[int]:
+    """The reads that decide whether a loop ends, unless an earlier iteration has a say too."""
+    place, makers = {index: at for at, index in enumerate(loop)}, defaultdict(list)
     for index, each in loop.items():
         for name in each.results:
             makers[name].append(index)
-    pending = [index for each in loop.values() for index in makers[each.guard or ""]]
+    guards = [index for index, each in loop.items() if each.guard]
+    pending = exits[:]
     inputs: dict[int, list[int]] = {}
     while pending:
         if (index := pending.pop()) not in inputs:
-            inputs[index] = [maker for name in loop[index].reads for maker in makers[name]]
+            made = [makers[name] for name in (*loop[index].reads, loop[index].guard or "")]
+            inputs[index] = [maker for each in made for maker in each]
+            if any(place[maker] >= place[index] for maker in inputs[index]):
+                return []
             pending += inputs[index]
-    reads = [index for index in inputs if loop[index].op not in PURE]
-    if not reads or not all(_is_repeatable(loop[index]) for index in reads):
-        return []
-    try:
-        TopologicalSorter(inputs).prepare()
-    except CycleError:
-        return []
+            if any(each[1:] for each in made):  # Any branch may choose between these.
+                pending, guards = pending + guards, []
+    reads, varying = [], set[int]()
+    for index in sorted(inputs, key=place.__getitem__):
+        each, varies = loop[index], not varying.isdisjoint(inputs[index])
+        is_constant = each.op == "ld" and spaces_of(each.modifiers) == ("const",)
+        if each.results and each.op not in PURE and not is_constant:
+            if each.op != "ld" and (varies or not _is_swap(each)):
+                return []  # To swap with what was just read is to retry an update.
+            reads.append(index)
+            varies = "param" not in each.modifiers
+        if varies:
+            varying.add(index)
     return reads
 
 
-def _is_repeatable(read: Instruction) -> bool:
-    """Whether repeating it changes nothing more. `atomicAdd(next, 1)` ends its own loop."""
-    return read.op == "ld" or (read.op == "atom" and not {"cas", "exch"}.isdisjoint(read.modifiers))
+def _loops(body: Body) -> Iterator[tuple[_Loop, list[int]]]:
+    """The smaller loops, each with the branches that leave it.
+
+    Not every backward branch makes one, since the compiler moves unlikely code to the end.
+    """
+    code = body.instructions
+    jumps = {
+        index: body.labels.get(str(each.operands[0])) if each.op == "bra" else None
+        for index, each in enumerate(code)
+        if each.op == "bra" or each.op in ENDINGS
+    }
+    if not any(target is not None and target <= index for index, target in jumps.items()):
+        return
+    ends = dict(pairwise(sorted({0, len(code), *body.labels.values(), *(i + 1 for i in jumps)})))
+    after: dict[int, list[int | None]] = {}
+    for start, end in ends.items():
+        after[start] = [jumps[end - 1]] if end - 1 in jumps else []
+        if not after[start] or code[end - 1].guard:
+            after[start].append(end)
+    rank, before = _ranked(after), defaultdict(list)
+    for start in rank:
+        for successor in after[start]:
+            before[successor].append(start)
+    returns = [(head, last) for head in rank for last in before[head] if rank[last] >= rank[head]]
+    work = 4 * len(code)
+    for head, last in sorted(returns, key=lambda edge: rank[edge[1]] - rank[edge[0]]):
+        blocks, pending = {head}, [last]
+        while pending and rank[pending[-1]] >= rank[head] and work >= 0:
+            if (start := pending.pop()) not in blocks:
+                blocks.add(start)
+                pending += before[start]
+                work -= ends[start] - start + len(before[start])
+        if not pending and (work := work - (ends[head] - head)) >= 0:
+            ordered = sorted(blocks, key=rank.__getitem__)
+            loop = {index: code[index] for start in ordered for index in range(start, ends[start])}
+            yield loop, [ends[each] - 1 for each in ordered if not blocks >= {*after[each]}]
+
+
+def _ranked(after: dict[int, list[int | None]]) -> dict[int, int]:
+    """Number the blocks that can be reached so that only a loop's last edge leads backwards."""
+    finished, seen, path = [], {0}, [(0, iter(after[0]))]
+    while path:
+        block = next((each for each in path[-1][1] if each in after and each not in seen), None)
+        if block is None:
+            finished.append(path.pop()[0])
+        else:
+            seen.add(block)
+            path.append((block, iter(after[block])))
+    return {block: rank for rank, block in enumerate(reversed(finished))}

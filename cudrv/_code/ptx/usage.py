@@ -18,7 +18,7 @@ from cudrv._code.ptx.pointers import (
     offset_inputs,
     scaled_inputs,
 )
-from cudrv._code.ptx.spinning import awaited_reads
+from cudrv._code.ptx.spinning import awaited_sources
 from cudrv._code.ptx.symbols import Formal, Symbols
 from cudrv._code.ptx.values import Value, Values
 
@@ -121,8 +121,9 @@ class KernelUsage:
         """Find what is read and written, and return the set of what escapes."""
         pointers, found = self.pointers, self._found
         escaped = pointers.escaped()
-        read = written = polled = awaited = released = 0
-        spins = awaited_reads(self._body)
+        read = written = 0
+        out_of_sight = escaped | sum(pointers.bits.get(name, 0) for name in self.callees.variables)
+        polled = awaited_sources(self._body, self.values, pointers, out_of_sight)
         polls_anything = self.callees.polls or not self.callees.is_complete
         for access in self.accesses:
             address = pointers.address(access)
@@ -133,10 +134,6 @@ class KernelUsage:
             read |= taint if access.reads else 0
             written |= taint if access.writes else 0
             polled |= taint if is_poll else 0
-            if access.index in spins:
-                awaited |= bases & taint
-            elif access.writes:  # A lock or a barrier is the kernel's own to change.
-                released |= taint
             source = pointers.only_source(bases)
             if access.origin is not None and source is not None:
                 usage = found[source]
@@ -147,7 +144,6 @@ class KernelUsage:
             narrow = pointers.sources.get(bases) if bases & pointers.narrow else None
             if narrow and access.space in ("global", ""):
                 found[narrow].is_narrow_address = True
-        polled |= awaited & ~(released | escaped)
         for source, bit in pointers.bits.items():
             usage = found[source]
             if source in own and bit & (read | written):  # It is read through a generic address.
