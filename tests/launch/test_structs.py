@@ -165,6 +165,31 @@ def test_a_records_numbers_must_match_whatever_their_names(driver, ctx, stream, 
     assert len(driver.launches) == 2 * fits
 
 
+def test_a_large_struct_is_checked_to_its_last_field(driver, ctx, stream):
+    nested = "".join(f"struct S{depth + 1} {{ S{depth} a[16]; }};" for depth in range(5))
+    wide = "".join(f"float f{index};" for index in range(3000))
+    module = ctx.load_module(
+        ".version 8.0\n.target sm_90\n.address_size 64\n.entry k(.param .u64 many) { ret; }"
+    )
+    signature = f"struct S0 {{ float x; }}; {nested} struct P {{ S5 deep; {wide} }}; P* many"
+    kernel = module.load_function("k", signature)
+    own = kernel.params[0].element_dtype
+    kernel.launch(WARP, stream.alloc(1, own))
+    with pytest.raises(TypeError, match="the record has last as int32, but the kernel has float"):
+        kernel.launch(WARP, stream.alloc(1, [*own.descr[:-1], ("last", "i4")]))
+    assert len(driver.launches) == 1
+
+
+def test_a_ctypes_pointer_is_an_integer(ctx):
+    class Pointer(ctypes.Structure):
+        _fields_ = (("p", ctypes.c_void_p),)
+
+    pairs = ctx.default_stream.alloc(1, "f4, f4")
+    ctx.default_stream.fill(pairs.view([("address", "u8")]), Pointer(1))
+    with pytest.raises(TypeError, match="the record has p as uint64, but the array has float32"):
+        ctx.default_stream.fill(pairs, Pointer(1))
+
+
 def test_a_signature_defines_a_struct_with_a_tensor_map(driver, ctx, stream):
     module = ctx.load_module(
         ".version 8.0\n.target sm_90\n.address_size 64\n"

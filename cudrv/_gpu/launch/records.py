@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
-from functools import lru_cache
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,14 +80,17 @@ def _numbers(
     ]
 
 
-def _in_record(record: Any, offset: int, size: int, path: str = "") -> Iterator[_Number]:
+def _in_record(
+    record: Any, offset: int, size: int, path: str = "", most: int = _MOST_ELEMENTS
+) -> Iterator[_Number]:
     """The numbers of a dtype or a ctypes class, but for bytes, which may stand for anything."""
     record = _base(record)
     each = _size_of(record)
     fields, name = list(_record_fields(record)), _number_name(record)
-    for start in range(offset, offset + size, each or 1)[:_MOST_ELEMENTS]:
+    for start in range(offset, offset + size, each or 1)[:most]:
         for field, at, length, inner in fields:
-            yield from _in_record(inner, start + at, length, f"{path}.{shorten(field)}")
+            yield from _in_record(inner, start + at, length, f"{path}.{shorten(field)}", most)
+        most = 1  # Or nested arrays would multiply the work.
         if name and name not in ("uint8", "int8"):
             yield from _numbers(name, start, each, name, path)
 
@@ -94,21 +99,24 @@ def _number_name(record: Any) -> str | None:
     if isinstance(record, np.dtype):
         return None if issubclass(record.type, np.void | np.bytes_) else record.name
     code = getattr(record, "_type_", None)
-    return np.dtype(code).name if code in list("?bhilqBHILQfd") else None
+    return np.dtype(code).name if code in list("?bhilqBHILQfdP") else None
 
 
-def _in_type(ctype: CType, offset: int, start: int, stop: int) -> Iterator[_Number]:
-    """The numbers of a type at `offset` that have any of the bytes from `start` to `stop`."""
-    if stop <= offset or offset + (size := ctype.size or 0) <= start:
+def _among(places: list[int], offset: int, size: int) -> list[int]:
+    return places[bisect_left(places, offset) : bisect_left(places, offset + size)]
+
+
+def _in_type(ctype: CType, offset: int, places: list[int]) -> Iterator[_Number]:
+    """The numbers of a type at `offset` that have any of the bytes at these sorted `places`."""
+    if not (places := _among(places, offset, size := ctype.size or 0)):
         return
     if ctype.fields:
         for field in named_fields(ctype).values():
             kind = field.type._replace(kind="opaque", dtype=None) if field.bits else field.type
-            yield from _in_type(kind, offset + field.offset, start, stop)
+            yield from _in_type(kind, offset + field.offset, places)
     elif ctype.length and ctype.element and (each := ctype.element.size):
-        first = offset + max(start - offset, 0) // each * each
-        for at in range(first, min(stop, offset + each * ctype.length), each):
-            yield from _in_type(ctype.element, at, start, stop)
+        for at in dict.fromkeys(place - (place - offset) % each for place in places):
+            yield from _in_type(ctype.element, at, places)
     else:
         (name,) = scalars_in(ctype)
         known = None if name in ("uint8", "int8") else name
@@ -123,13 +131,23 @@ def _stands_for(found: _Number, wanted: _Number) -> bool:
     )
 
 
-def _check_number(found: _Number, there: list[_Number], owner: str, advice: str) -> None:
-    if there and not any(_stands_for(found, each) for each in there):
-        raise Mismatch(
-            TypeError,
-            f"the record has {found.path[1:] or 'elements'} as {found.spelling}, but the {owner} "
-            f"has {there[0].spelling} there, at offset {there[0].offset}. {advice}",
-        )
+def _check_numbers(
+    record: Any, wanted_at: Callable[[list[int]], Iterable[_Number]], owner: str, advice: str
+) -> None:
+    numbers = list(_in_record(record, 0, _size_of(record)))
+    places = sorted({each.offset + byte for each in numbers for byte in range(each.size)})
+    by_place = defaultdict(list)
+    for wanted in wanted_at(places):
+        for place in _among(places, wanted.offset, wanted.size):
+            by_place[place].append(wanted)
+    for found in numbers:
+        there = [each for byte in range(found.size) for each in by_place[found.offset + byte]]
+        if there and not any(_stands_for(found, each) for each in there):
+            raise Mismatch(
+                TypeError,
+                f"the record has {found.path[1:] or 'elements'} as {found.spelling}, but the "
+                f"{owner} has {there[0].spelling} there, at offset {there[0].offset}. {advice}",
+            )
 
 
 def fits(rule: Rule, element: Element) -> bool:
@@ -156,11 +174,13 @@ def check_record(ctype: CType | None, value: Any) -> None:
 def check_same_numbers(dtype: np.dtype[Any], value: Any) -> None:
     """Raise if `value` is a record with other numbers than the elements of `dtype` have."""
     if (record := _type_of(value)) is not None and _size_of(record) == dtype.itemsize:
-        wanted = list(_in_record(dtype, 0, dtype.itemsize))
-        for found in _in_record(record, 0, dtype.itemsize):
-            stop = found.offset + found.size
-            there = [each for each in wanted if found.offset - each.size < each.offset < stop]
-            _check_number(found, there, "array", "Make the record with the array's dtype.")
+        _check_same_numbers(dtype, record)
+
+
+@lru_cache(maxsize=256)
+def _check_same_numbers(dtype: np.dtype[Any], record: Any) -> None:
+    advice = "Make the record with the array's dtype."
+    _check_numbers(record, lambda _: _in_record(dtype, 0, dtype.itemsize), "array", advice)
 
 
 def _type_of(value: Any) -> Any:
@@ -174,10 +194,8 @@ def _type_of(value: Any) -> Any:
 @lru_cache(maxsize=256)
 def _check_record(ctype: CType, record: Any) -> None:
     _check_names(ctype, record)
-    if (size := _size_of(record)) == ctype.size:  # Otherwise the error about the size says more.
-        for found in _in_record(record, 0, size):
-            there = _in_type(ctype, 0, found.offset, found.offset + found.size)
-            _check_number(found, list(there), "kernel", _ADVICE)
+    if _size_of(record) == ctype.size:  # Otherwise the error about the size says more.
+        _check_numbers(record, partial(_in_type, ctype, 0), "kernel", _ADVICE)
 
 
 def _check_names(ctype: CType, record: Any, path: str = "") -> None:
