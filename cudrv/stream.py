@@ -22,7 +22,7 @@ from cudrv._gpu.memory.elements import (
     checked_shape,
     element_of,
 )
-from cudrv._gpu.memory.host_regions import in_region
+from cudrv._gpu.memory.host_regions import host_use
 from cudrv._gpu.memory.pool import allocate
 from cudrv._gpu.memory.sides import OnHost, fillable, on_device, on_host
 from cudrv._gpu.memory.transfers import copy_on_devices, transfer
@@ -316,15 +316,18 @@ class Stream(Resource[StreamState]):
     def launch_host_function(self, function: Callable[..., object], *args: object) -> None:
         """Call `function(*args)` in stream order, on one of the driver's threads.
 
-        Later work on the stream waits for it, and it counts as a write to each pinned array in
-        `args`. It must not call CUDA, and cudrv's calls raise an error there. An exception from it
-        is raised by the next wait for this stream. If there is none, it is printed at exit, and the
-        exit status is 120.
+        Later work on the stream waits for it, and it counts as a write to each pinned NumPy array
+        in `args`. It must not call CUDA, and cudrv's calls raise an error there. An exception from
+        it is raised by the next wait for this stream. If there is none, it is printed at exit, and
+        the exit status is 120.
         """
         if not callable(function):
             raise TypeError(f"A host function must be callable, not {type(function).__name__}.")
-        operands = [each for arg in args if isinstance(arg, np.ndarray) for each in in_region(arg)]
-        host_functions.enqueue(self._here(), partial(function, *args), operands)
+        state, operands = self._here(), []
+        for arg in args:
+            if isinstance(arg, np.ndarray):
+                operands += host_use(state.context, arg)
+        host_functions.enqueue(state, partial(function, *args), operands)
 
     def capture(self) -> AbstractContextManager[Graph]:
         """Capture the work of a `with` block into a `Graph`, without running it.

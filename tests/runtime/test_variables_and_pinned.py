@@ -87,8 +87,8 @@ def test_pinned_memory_is_ordered_between_streams(ctx, stream, waits, pinned, ou
     assert not waits(download, upload(pinned[:2]))
 
 
-def test_a_host_function_is_ordered_by_its_pinned_arguments(ctx, driver, stream, other, out):
-    pinned, seen = ctx.alloc_pinned(2, "int32"), []
+def test_a_host_function_is_ordered_by_its_pinned_arguments(driver, stream, other, pinned, out):
+    pinned, seen = pinned[:2], []
     pinned[:] = 0
     stream.fill(out, 7)
     with driver.hold(stream):

@@ -145,13 +145,6 @@ def find_region(address: int) -> Allocation | None:
     return None
 
 
-def in_region(array: HostArray) -> list[Operand]:
-    """The operand for a use of `array` by the host, if it is in a region of ours."""
-    start, stop = span(array.ctypes.data, array.shape, array.strides, array.itemsize)
-    region = find_region(start) if array.size else None
-    return [] if region is None else [(region, start, stop, array.flags.writeable)]
-
-
 def overlaps_region(array: HostArray, address: int) -> bool:
     """Whether a region of ours has any of the addresses that `array`, at `address`, spans."""
     first, end = span(address, array.shape, array.strides, array.itemsize)
@@ -173,3 +166,10 @@ def locate(context: ContextState, address: int, nbytes: int, owner: object) -> M
         for start in [*closed]
     )
     return Mapped(held(owner)[0], first.device_pointer, last is not None and not is_closed)
+
+
+def host_use(context: ContextState, array: HostArray) -> list[Operand]:
+    """The operands for a use of `array` by the host. Pageable memory has none."""
+    start, stop = span(array.ctypes.data, array.shape, array.strides, array.itemsize)
+    mapped = locate(context, start, stop - start, array) if array.nbytes else None
+    return mapped.operands(context, start, stop, array.flags.writeable) if mapped else []
