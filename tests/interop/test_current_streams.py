@@ -1,5 +1,7 @@
 """PyTorch's and CuPy's current streams and captures, on models of those libraries."""
 
+import contextlib
+import threading
 import types
 import weakref
 
@@ -277,6 +279,26 @@ def test_an_array_that_was_written_beside_a_foreign_capture_is_not_kept(
     assert not driver.is_live(address)
 
 
+def test_a_thread_that_has_ended_keeps_nothing_of_its_capture(ctx, driver, stream, torchs):
+    def capture(x):
+        set_current_stream(torchs.handle)
+        with torchs.capture():
+            stream.memset_zeros(x)
+
+    x = stream.alloc(8, "float32")
+    thread, address, x = threading.Thread(target=capture, args=[x]), x.ptr, None
+    thread.start(), thread.join()
+    ctx.trim_memory()
+    assert not driver.is_live(address)
+
+
+def test_managed_memory_from_a_foreign_captures_block_may_be_set(ctx, driver, kernels, theirs):
+    with theirs.capture():
+        ctx.default_stream.fill(table := ctx.alloc_managed(8, "float32"), 1)
+        kernels.write(table)
+    assert driver.launches[0].captured
+
+
 def test_in_our_capture_an_array_and_its_export_are_one(driver, ctx, kernels, stream, other, x):
     x.__dlpack__(stream=-1)
     tensor = Table(ctx)
@@ -306,6 +328,20 @@ def test_pinned_memory_is_not_reused_while_a_library_may_copy_it(ctx, driver, to
         for _ in range(20):
             addresses(count // 5), driver.drain()
         assert len(driver.calls_to("cuMemHostAlloc")) <= count
+
+
+def test_large_pinned_arrays_are_reused_though_the_gpu_is_never_idle(
+    ctx, driver, kernels, stream, other, torchs
+):
+    addresses, last = set(), contextlib.ExitStack()
+    for busy, done in [(stream, other), (other, stream)] * 10:
+        with last:
+            (last := contextlib.ExitStack()).enter_context(driver.hold(busy))
+            kernels.write(None, on=busy)
+        done.synchronize()
+        addresses.add(ctx.alloc_pinned(2 << 20, "uint8").ctypes.data)
+    last.close()
+    assert len(addresses) <= 3
 
 
 def test_our_graph_is_not_left_out_of_a_foreign_capture(driver, kernels, stream, theirs, x):

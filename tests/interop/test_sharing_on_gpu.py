@@ -218,6 +218,32 @@ def test_branches_are_ordered_by_an_array_and_its_export(torch, real_kernels, st
     assert "->" in graph.to_dot()
 
 
+def test_two_textures_that_pytorchs_graph_used_are_not_one(ctx, torch, stream, other):
+    ones, twos = (stream.clone_htod(np.full((2048, 2048), each, "float32")) for each in (1, 2))
+    first, second, out = stream.new_texture(ones), stream.new_texture(ones), stream.clone_dtod(twos)
+    ctx.synchronize()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        for texture in (first, second):
+            ctx.wrap_stream(torch.cuda.current_stream()).memcpy_dtod(texture, out)
+    with stream.capture() as graph:
+        stream.memcpy_dtod(first, out)
+        other.memcpy_dtod(twos, second)
+    graph.launch(stream)
+    assert (out.numpy() == 1).all()
+
+
+def test_a_large_dropped_pinned_array_outlasts_pytorchs_copy(ctx, torch, hold):
+    side, tensor = torch.cuda.Stream(), torch.zeros(8, 1 << 19, device="cuda")
+    torch.cuda.synchronize()
+    with hold(side), torch.cuda.stream(side):
+        for index, row in enumerate(tensor):
+            pinned = ctx.alloc_pinned(len(row), "float32")
+            pinned[:] = index
+            row.copy_(torch.from_numpy(pinned), non_blocking=True)
+    side.synchronize()
+    assert tensor[:, 0].tolist() == list(range(8))
+
+
 def test_a_dropped_pinned_array_outlasts_pytorchs_copy(ctx, torch, hold):
     side, tensor = torch.cuda.Stream(), torch.zeros(300, N, device="cuda")
     torch.cuda.synchronize()

@@ -9,17 +9,12 @@ the whole context. Freeing one is always safe, since the driver then waits for t
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from cudrv._gpu.runtime.context_state import ContextState, Opened
 from cudrv._gpu.runtime.context_wait import can_fence_context, hold_past_context
 from cudrv._gpu.runtime.handles import Finalised, Handle
-from cudrv._gpu.runtime.idle_releases import (
-    IdleReleases,
-    limit_waiting,
-    released_when_idle,
-    take_over,
-)
+from cudrv._gpu.runtime.idle_releases import IdleReleases, released_when_idle, take_over
 from cudrv._gpu.runtime.libraries import has_libraries
 
 _LARGEST_SPARE = 1 << 20
@@ -83,6 +78,27 @@ def _take_back(context: ContextState, opened: Opened) -> None:
     returning.is_fenced = can_fence_context() and hold_past_context(context, returning, 0)
 
 
+class _Unfreed(Finalised):
+    """Lent blocks whose frees are deferred. When this dies they can be taken over as its `kind`."""
+
+    def __init__(self, releases: IdleReleases, serials: list[int], kind: Hashable) -> None:
+        self._releases, self._serials, self.kind = releases, serials, kind
+
+    def __del__(self) -> None:
+        if self.is_armed and hasattr(self, "kind"):  # An interrupt may have cut `__init__` short.
+            self._releases.offer(self.kind, self._serials)
+
+
+def _fence_unfreed(context: ContextState, size: Size) -> Hashable:
+    """Return the kind that the deferred frees of this size have once a fence has passed them."""
+    releases, fenced = context.singleton(IdleReleases), (*size, "fenced")
+    if can_fence_context() and (serials := releases.set_aside(size)):
+        unfreed = _Unfreed(releases, serials, size)
+        if hold_past_context(context, unfreed, 0):
+            unfreed.kind = fenced
+    return fenced
+
+
 def spare_block(context: ContextState, size: Size) -> Block | None:
     """A block that was kept, if there is one."""
     opened = context.opened()
@@ -104,9 +120,6 @@ def new_block(
     context: ContextState, size: Size, allocate: Callable[[], int], free: Callable[[int], object]
 ) -> Block:
     """A block whose free is still deferred, or else a new one."""
-    if size[0] in _ON_HOST and has_libraries():
-        limit_waiting(context)
-        address = allocate()
-    else:
-        address = take_over(context, size) or allocate()
+    is_lent = size[0] in _ON_HOST and has_libraries()
+    address = take_over(context, _fence_unfreed(context, size) if is_lent else size) or allocate()
     return Block(context, size, released_when_idle(context, address, free, size, size[1]))

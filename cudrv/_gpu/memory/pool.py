@@ -131,6 +131,7 @@ def allocate_unpooled(context: ContextState, nbytes: int, kind: str) -> Allocati
     with context.current():
         if not nbytes:
             return Allocation(context, 0, 0, kind, None)
+        watch_library_captures(context)
         reclaim(context)
         size = kind, block_size(context, nbytes)
         block = spare_block(context, size) or _new_device_block(context, nbytes, *size)

@@ -69,6 +69,14 @@ class IdleReleases:
         except LookupError:
             return None
 
+    def set_aside(self, kind: Hashable) -> list[int]:
+        """Stop offering the releases of this kind for reuse, and return their serial numbers."""
+        return self._by_kind.pop(kind, [])
+
+    def offer(self, kind: Hashable, serials: list[int]) -> None:
+        """Offer those of these releases that are still waiting for reuse as this kind."""
+        self._by_kind.setdefault(kind, []).extend(filter(self._waiting.__contains__, serials))
+
     def _withdraw(self, serial: int) -> Release | None:
         waiting = self._waiting.pop(serial, None)
         if waiting is None:

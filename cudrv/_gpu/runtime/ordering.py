@@ -68,7 +68,8 @@ def by_memory(operands: Iterable[Operand]) -> list[tuple[Allocation | None, int,
             is_theirs = memory.ordinal != NOT_ON_DEVICE
         else:
             found.append((memory, start, stop, writes))
-            is_theirs = stop > 0 and (bool(memory.exported) or memory.kind == "wrapped")
+            is_shared = bool(memory.exported) or memory.kind == "wrapped"
+            is_theirs = is_shared and stop > 0 and memory.kind != "texture"  # It has no addresses.
         if is_theirs:
             found.append((None, start, stop, writes))
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Iterable, Sequence
-from threading import get_ident
+from threading import get_ident, local
 
 from cudrv._gpu.core import core
 from cudrv._gpu.runtime.context_state import ContextState
@@ -23,6 +23,8 @@ from cudrv._gpu.runtime.ordering import (
 from cudrv._gpu.runtime.stream_state import StreamState
 
 _Ranges = dict[Allocation | None, set[tuple[int, int]]]
+_thread = local()
+"""Its `token` dies with the thread."""
 
 
 class UncapturedWrites:
@@ -66,17 +68,20 @@ class _LibraryCapture(core.Capture):
     def __init__(self, context: ContextState, capture_id: int) -> None:
         self.thread, self.capture_id = get_ident(), capture_id
         self._context, self._uncaptured = weakref.ref(context), UncapturedWrites()
+        self._token = weakref.ref(vars(_thread).setdefault("token", set()))
 
     def is_here(self) -> bool:
         """It opens no block of cudrv's."""
         return False
 
     def leave_if_ended(self) -> bool:
-        """Leave `open_captures` if this thread's capture has ended, and say whether it has."""
+        """Leave `open_captures` if the capture or its thread has ended, and say whether it has."""
         context = self._context()
-        if context is not None and self.capture_id in _library_captures(context):
-            return False
-        with contextlib.suppress(ValueError):  # A signal handler may have removed it.
+        if context is not None and self._token() is not None:
+            is_anothers = self.thread != get_ident()  # Only its own thread can see its stream.
+            if is_anothers or self.capture_id in _library_captures(context):
+                return False
+        with contextlib.suppress(ValueError):  # Another thread may have removed it.
             open_captures.remove(self)
         return True
 
@@ -97,9 +102,8 @@ def _library_captures(context: ContextState) -> list[int]:
     return [found[0] for each in handles if each not in ours and (found := capture_of(each))]
 
 
-def _of_this_thread() -> list[_LibraryCapture]:
-    captures = (each for each in open_captures[:] if isinstance(each, _LibraryCapture))
-    return [each for each in captures if each.thread == get_ident()]
+def _watched() -> list[_LibraryCapture]:
+    return [each for each in open_captures[:] if isinstance(each, _LibraryCapture)]
 
 
 def watch_library_captures(context: ContextState) -> None:
@@ -108,13 +112,14 @@ def watch_library_captures(context: ContextState) -> None:
     The capture's earlier arrays need no check, since later work on them joins the capture.
     """
     for capture_id in _library_captures(context):
-        if all(each.capture_id != capture_id for each in _of_this_thread()):
+        if all((each.thread, each.capture_id) != (get_ident(), capture_id) for each in _watched()):
+            forget_ended_captures()
             open_captures.append(_LibraryCapture(context, capture_id))
 
 
 def forget_ended_captures() -> None:
-    """Let go of the arrays that this thread used in captures of libraries that have ended."""
-    for each in _of_this_thread():
+    """Let go of the arrays that were used in captures of libraries that have ended."""
+    for each in _watched():
         each.leave_if_ended()
 
 
