@@ -196,6 +196,7 @@ def test_a_write_is_not_left_out_of_a_librarys_capture(library, real_kernels, st
         real_kernels.twice(out, stream.clone_htod(np.full(N, 3, "float32")))
     graph.replay()
     assert library.values(out) == {6}
+    del graph  # PyTorch cannot destroy one during a capture.
     with library.capture() as graph:
         stream.context.wrap_stream(library.current()).fill(x, 2)
         real_kernels.twice(out, x)

@@ -6,6 +6,7 @@ It draws from `random`, not from Hypothesis, so that several can run at once and
 import contextlib
 import gc
 import itertools
+import os
 import random
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,8 @@ class Walk:
         names = sorted(name for name in dir(self) if name.startswith("step_"))
         if not self.interrupts:
             names.remove("step_interrupt")
+        if os.environ.get("CUDRV_CHECK_BOUNDS"):  # A checked launch waits a second for each gate.
+            names.remove("step_delay")
         weights = [getattr(getattr(self, name), "weight", 4) for name in names]
         with contextlib.ExitStack() as stack:
             threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in range(2 * self.alone)]

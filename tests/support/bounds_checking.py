@@ -9,7 +9,7 @@ _FAULTS = "it needs a fault, and bounds checking skips the bad access"
 _BY_NAME = {
     "test_a_fault_names_its_variant|test_cudrv_sync_blames": _FAULTS,
     "test_import_from_a_slow_producer": _WAITS,
-    "test_soak_on_gpu": "it counts on launches that take microseconds",
+    "test_soak_on_gpu|behind_a_slow_callback": "it counts on launches that take microseconds",
     r"test_the_table\[.* array\]": "it compares addresses, and machine code alone runs on copies",
     "test_pythons_time_stays_out_of_the_samples": _WAITS,
     "test_an_urgent_kernel_overtakes_waiting_blocks": _WAITS,
