@@ -37,12 +37,7 @@ def structure_of(body: Body) -> Region:
 
     No path is followed past an indirect branch. Leaving a path out can only lose claims.
     """
-    order = _in_order(_blocks(body))
-    before: dict[Block, list[Block]] = {block: [] for block in order}
-    for block in order:
-        for each in (block.target, block.following):
-            if each:
-                before[each].append(block)
+    order = list(before := predecessors(body))
     whole = Region(order[0], set(order))
     region_of = dict.fromkeys(order, (whole, 0))
     work = 4 * _MAX_LOOP_DEPTH * len(order)
@@ -65,6 +60,16 @@ def structure_of(body: Body) -> Region:
                 region = loop
         region.parts.append(block)
     return whole
+
+
+def predecessors(body: Body) -> dict[Block, list[Block]]:
+    """The blocks that can be reached, in the order of their ranks, and those that lead to each."""
+    before: dict[Block, list[Block]] = {block: [] for block in _in_order(_blocks(body))}
+    for block in before:
+        for each in (block.target, block.following):
+            if each:
+                before[each].append(block)
+    return before
 
 
 def _blocks(body: Body) -> Block:

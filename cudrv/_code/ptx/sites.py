@@ -51,7 +51,7 @@ class Sites:
     def __init__(self, excerpt: Excerpt) -> None:
         self._excerpt, own = excerpt, excerpt.usage.pointers
         self.all: list[Site] = []
-        self.polls = self.follows_pointers = self._follows_escaped = False
+        self.polls, self.follows_pointers, self._follows_escaped = excerpt.usage.spins, False, False
         self._inexact = 0
         for name, body in reversed(excerpt.bodies.items()):
             pointers = own if name == excerpt.name else Pointers(body, Values(body), ())

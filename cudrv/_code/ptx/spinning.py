@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import islice, pairwise, starmap
+from collections.abc import Iterator, Sequence
+from itertools import islice, starmap
 
+from cudrv._code.ptx.control_flow import Block, predecessors
 from cudrv._code.ptx.instructions import ENDINGS, Body, Instruction
 from cudrv._code.ptx.opcodes import PURE, Access, spaces_of
 from cudrv._code.ptx.pointers import LOADED, MANGLED, Pointers
@@ -109,46 +110,25 @@ def _loops(body: Body) -> Iterator[tuple[_Loop, list[int]]]:
     Not every backward branch makes one, since the compiler moves unlikely code to the end.
     """
     code = body.instructions
-    jumps = {
-        index: body.labels.get(str(each.operands[0])) if each.op == "bra" else None
-        for index, each in enumerate(code)
-        if each.op == "bra" or each.op in ENDINGS
-    }
-    if not any(target is not None and target <= index for index, target in jumps.items()):
+    jumps = ((index, each) for index, each in enumerate(code) if each.op == "bra")
+    if not any(body.labels.get(str(each.operands[0]), len(code)) <= at for at, each in jumps):
         return
-    ends = dict(pairwise(sorted({0, len(code), *body.labels.values(), *(i + 1 for i in jumps)})))
-    after: dict[int, list[int | None]] = {}
-    for start, end in ends.items():
-        after[start] = [jumps[end - 1]] if end - 1 in jumps else []
-        if not after[start] or code[end - 1].guard:
-            after[start].append(end)
-    rank, before = _ranked(after), defaultdict(list)
-    for start in rank:
-        for successor in after[start]:
-            before[successor].append(start)
-    returns = [(head, last) for head in rank for last in before[head] if rank[last] >= rank[head]]
+    before = predecessors(body)
+    returns = [(head, last) for head in before for last in before[head] if last.rank >= head.rank]
     work = 4 * len(code)
-    for head, last in sorted(returns, key=lambda edge: rank[edge[1]] - rank[edge[0]]):
+    for head, last in sorted(returns, key=lambda edge: edge[1].rank - edge[0].rank):
         blocks, pending = {head}, [last]
-        while pending and rank[pending[-1]] >= rank[head] and work >= 0:
-            if (start := pending.pop()) not in blocks:
-                blocks.add(start)
-                pending += before[start]
-                work -= ends[start] - start + len(before[start])
-        if not pending and (work := work - (ends[head] - head)) >= 0:
-            ordered = sorted(blocks, key=rank.__getitem__)
-            loop = {index: code[index] for start in ordered for index in range(start, ends[start])}
-            yield loop, [ends[each] - 1 for each in ordered if not blocks >= {*after[each]}]
+        while pending and pending[-1].rank >= head.rank and work >= 0:
+            if (block := pending.pop()) not in blocks:
+                blocks.add(block)
+                pending += before[block]
+                work -= block.stop - block.start + len(before[block])
+        if not pending and (work := work - (head.stop - head.start)) >= 0:
+            ordered = sorted(blocks, key=lambda each: each.rank)
+            loop = {at: code[at] for each in ordered for at in range(each.start, each.stop)}
+            yield loop, [each.stop - 1 for each in ordered if _leaves(each, blocks, code)]
 
 
-def _ranked(after: dict[int, list[int | None]]) -> dict[int, int]:
-    """Number the blocks that can be reached so that only a loop's last edge leads backwards."""
-    finished, seen, path = [], {0}, [(0, iter(after[0]))]
-    while path:
-        block = next((each for each in path[-1][1] if each in after and each not in seen), None)
-        if block is None:
-            finished.append(path.pop()[0])
-        else:
-            seen.add(block)
-            path.append((block, iter(after[block])))
-    return {block: rank for rank, block in enumerate(reversed(finished))}
+def _leaves(block: Block, loop: set[Block], code: Sequence[Instruction]) -> bool:
+    ways = {block.target, block.following} - {None}
+    return not ways <= loop or code[block.stop - 1].op in ENDINGS

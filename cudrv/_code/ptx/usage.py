@@ -72,7 +72,8 @@ class KernelUsage:
 
     `variables` has those in global and constant memory that the kernel or its callees may use, and
     is `None` if they may use any, and not only the `named_variables`. `callees` is what the
-    functions that it mentions can reach. It `polls_indirectly` if it may poll an untraced address.
+    functions that it mentions can reach. It `polls_indirectly` if it may poll an untraced address,
+    and `spins` if it has a loop that only a write from outside can end.
     """
 
     def __init__(self, body: Body, formals: Sequence[Formal], symbols: Symbols) -> None:
@@ -124,6 +125,7 @@ class KernelUsage:
         read = written = 0
         out_of_sight = escaped | sum(pointers.bits.get(name, 0) for name in self.callees.variables)
         polled = awaited_sources(self._body, self.values, pointers, out_of_sight)
+        self.spins = bool(polled)
         polls_anything = self.callees.polls or not self.callees.is_complete
         for access in self.accesses:
             address = pointers.address(access)
