@@ -33,7 +33,8 @@ def _follow_checking() -> None:
 
 
 observers.append(_follow_checking)
-_follow_checking()
+if checkers:
+    _follow_checking()
 
 
 def op(function: Function, config: Config) -> Callable[..., Any]:
