@@ -13,6 +13,7 @@ from functools import partial
 from threading import get_ident
 from typing import Any, NamedTuple
 
+from cudrv._gpu.runtime.calls import call_in
 from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.context_wait import sees_capture, wait_for_context
 from cudrv._gpu.runtime.handles import Finalised, backlog, collect
@@ -21,7 +22,7 @@ from cudrv._gpu.runtime.ordering import Operand, held, run
 from cudrv._gpu.runtime.stream_state import StreamState
 from cudrv._gpu.runtime.threads import host_function_threads, this_thread
 from cudrv._gpu.runtime.timeline import live_timelines
-from cudrv.driver import checked, ffi
+from cudrv.driver import ffi
 from cudrv.driver._errors import fatal
 from cudrv.errors import Error
 
@@ -85,10 +86,13 @@ def _call(call: HostCall | None) -> None:
 
 
 _trampoline = ffi.callback("CUhostFn", _run)
+_TRAMPOLINE_ADDRESS = int(ffi.cast("uintptr_t", _trampoline))
 
 
 def wait_at_exit(context: ContextState) -> None:
     """Have the context's host functions run, and its kernels' printf flushed, before the exit."""
+    if context in _contexts:
+        return
     if not _contexts:
         # Registered last, so that it runs while releases and threads still work.
         atexit.unregister(_drain)
@@ -120,9 +124,9 @@ def enqueue(
     def launch() -> None:
         if capture is not None:
             capture.host_calls.append(call)
-        elif not stream.is_capturing():
+        elif not (stream.timeline.may_be_captured and stream.is_capturing()):
             call.note_queued(stream)
-        checked.cuLaunchHostFunc(stream.value, _trampoline, ffi.cast("void *", call.key))
+        call_in(None, "cuLaunchHostFunc", stream.value, _TRAMPOLINE_ADDRESS, call.key)
 
     used = operands if capture else [*operands, held(call)]
     run(stream, used, partial(submit_with_host_functions, stream, launch))
