@@ -5,6 +5,7 @@ This looks for them by itself, not through cudrv, since they are the oracles of 
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,17 @@ from pathlib import Path
 
 from tests.support import wine
 from tests.support.cache import ROOT, built_once
+
+# nvcc spends three quarters of its time on a small kernel in headers that it includes unasked.
+# These flags define the include guards of the largest, and give the same device code.
+_GUARDS = """
+CUDA_RUNTIME_H COMMON_FUNCTIONS_H DEVICE_FUNCTIONS_HPP SM_32_INTRINSICS_H SM_90_RT_H SM_100_RT_H
+SURFACE_INDIRECT_FUNCTIONS_H TEXTURE_INDIRECT_FUNCTIONS_H CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS
+"""
+_FEWER_HEADERS = [
+    *(f"-Xcompiler=-D__{guard}__" for guard in _GUARDS.split()),
+    "--pre-include=cuda_runtime_api.h,crt/device_functions.h,device_launch_parameters.h",
+]
 
 
 @functools.cache
@@ -79,8 +91,14 @@ def _nvcc_version():
     return run(tool("nvcc"), "--version")
 
 
+def _is_plain_kernel(source):
+    """Whether it is a file of tests/kernels/ that includes no library's header."""
+    is_ours = source.suffix == ".cu" and source.is_relative_to(ROOT / "tests" / "kernels")
+    return is_ours and not re.search(rb"#include <[a-z]", source.read_bytes())
+
+
 def nvcc(source_path, *flags, suffix):
-    """Compile a file with exactly these flags and return the path of the result. Do not edit it.
+    """Compile a file with these flags and return the path of the result. Do not edit it.
 
     `nvcc(path, "-cubin", "-arch=sm_90", suffix=".cubin")`. The result is kept on disk, keyed by the
     flags and the content of the source, of the headers beside it and of any flag that is a `Path`.
@@ -89,8 +107,11 @@ def nvcc(source_path, *flags, suffix):
     headers = sorted([*source.parent.glob("*.h"), *source.parent.glob("*.cuh")])
     inputs = [flag if isinstance(flag, Path) and flag.is_file() else str(flag) for flag in flags]
     libraries = f"-L{tool('nvcc').parents[1] / 'lib'}"  # The wheels have lib/; nvcc expects lib64/.
-    return built_once(
-        source.stem + suffix,
-        [_nvcc_version(), source.name, source, *headers, *inputs],
-        lambda output: run(tool("nvcc"), *flags, libraries, source, "-o", output),
-    )
+
+    def build(output):
+        command = [tool("nvcc"), *flags, libraries, source, "-o", output]
+        if not _is_plain_kernel(source) or attempt(*command, *_FEWER_HEADERS).returncode:
+            run(*command)
+
+    key = [_nvcc_version(), source.name, source, *headers, *inputs]
+    return built_once(source.stem + suffix, key, build)

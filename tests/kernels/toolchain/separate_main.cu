@@ -3,7 +3,7 @@
 
 int main() {
   float value = 3, *device = nullptr;
-  cudaMalloc(&device, sizeof value);
+  cudaMalloc((void **)&device, sizeof value);
   cudaMemcpy(device, &value, sizeof value, cudaMemcpyHostToDevice);
   apply<<<1, 1>>>(device, 0.5f);
   cudaMemcpy(&value, device, sizeof value, cudaMemcpyDeviceToHost);
