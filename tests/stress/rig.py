@@ -30,7 +30,13 @@ ONE_THREAD = cudrv.LaunchConfig(1, 1)
 _RESERVED_MEM_CURRENT, _USED_MEM_CURRENT = 5, 7
 
 _SCRIPT = """
-import cudrv, os
+import gc
+gc.disable()
+import numpy, os, tests.stress.late_pytest
+gc.freeze()  # Keeps the collections short. Nothing of cudrv is there yet.
+gc.enable()
+tests.stress.late_pytest.install()
+import cudrv
 assert cudrv.launcher() == (os.environ.get("CUDRV_LAUNCHER") or "c"), "it got the other core"
 from {module} import {name} as subject
 from tests.stress.rig import Rig
