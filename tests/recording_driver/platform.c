@@ -33,11 +33,21 @@ void close_shared_file(int file, void *mapping, size_t size) {
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 size_t thread_ident(void) { return pthread_self(); }
 int process_id(void) { return getpid(); }
+
+/* Large blocks are filled when they are made, which is several times quicker in huge pages. */
+void *new_bytes(size_t size) {
+    const size_t huge_page = 2 << 20;
+    char *bytes = malloc(size);
+    size_t skipped = -(size_t)bytes % huge_page;
+    if (bytes && size >= skipped + huge_page) madvise(bytes + skipped, size - skipped, MADV_HUGEPAGE);
+    return bytes;
+}
 
 int create_shared_file(size_t size) {
     int file = memfd_create("device memory", MFD_CLOEXEC);

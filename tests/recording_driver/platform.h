@@ -15,9 +15,9 @@
 #define CONTROL __attribute__((visibility("default")))
 #define OVERRIDABLE __attribute__((weak))
 #define PRINTF_LIKE __attribute__((format(printf, 2, 3)))
-#define new_bytes malloc
 #define new_aligned_bytes(size, alignment) aligned_alloc(alignment, size)
 #define free_bytes free
+__attribute__((visibility("hidden"))) void *new_bytes(size_t size);
 #endif
 
 #pragma GCC visibility push(hidden)

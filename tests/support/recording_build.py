@@ -64,7 +64,11 @@ def _compile(output, flags):
             words = name.removeprefix("CUDA_ERROR_").replace("_", " ").lower()
             file.write(f'RESULT({name}, "{words}")\n')
     includes = ["-isystem", include_dir(), "-I", output.parent, "-I", SOURCES]
-    run(*c_compiler(), *flags, *includes, *sorted(SOURCES.glob("*.c")), stubs, "-o", output)
+    # As one unit, the files read cuda.h once. platform.c has the system's headers to itself.
+    platform, unit = SOURCES / "platform.c", output.with_name("unit.c")
+    others = sorted({*SOURCES.glob("*.c")} - {platform})
+    unit.write_text("".join(f'#include "{path.name}"\n' for path in others))
+    run(*c_compiler(), *flags, *includes, unit, platform, stubs, "-o", output)
 
 
 @functools.cache
