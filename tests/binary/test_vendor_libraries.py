@@ -5,7 +5,7 @@ import re
 import pytest
 
 from cudrv import DeviceCode
-from tests.support import binaries, vendor
+from tests.support import binaries, matrix, vendor
 from tests.support.binaries import count_images, listed_by_cuobjdump
 from tests.support.nvidia import run, tool
 
@@ -62,8 +62,7 @@ def test_resources_equal_those_of_cuobjdump_in_both_cubin_layouts(arch):
 
 
 def test_groups_made_by_a_fatbinary_that_has_them(tmp_path):
-    package = vendor.wheel("nvidia-cuda-nvcc==13.5.37")
-    fatbinary = vendor.program(package, "fatbinary")
+    fatbinary = vendor.program(matrix.RELEASES[-1].wheel("nvcc"), "fatbinary")
     arches = ["sm_75", "sm_90a", "sm_100f", "sm_120a"]
     files = {arch: binaries.cubin(arch) for arch in arches}
     images = [f"--image3=kind=elf,sm={arch[3:]},file={path}" for arch, path in files.items()]

@@ -64,9 +64,13 @@ class Release(NamedTuple):
 
     def wheel(self, package):
         """Return the path of its wheel of "nvcc", "nvrtc", "nvjpeg" or "nvfatbin"."""
+        every = [self._requirement(each) for each in self._fields if getattr(self, each)]
+        return vendor.wheel(self._requirement(package), among=every)
+
+    def _requirement(self, package):
         prefix = "nvidia-cuda-" if package in ("nvcc", "nvrtc") else "nvidia-"
         suffix = "" if self.version >= (13, 0) else f"-cu{self.version[0]}"
-        return vendor.wheel(f"{prefix}{package}{suffix}=={getattr(self, package)}")
+        return f"{prefix}{package}{suffix}=={getattr(self, package)}"
 
 
 RELEASES = [
@@ -102,8 +106,14 @@ def _build(release, folder):
         _unpack(release.wheel("nvcc"), tools, "ptxas", "fatbinary")
         if release.nvfatbin:
             _unpack(release.wheel("nvfatbin"), tools, "libnvfatbin.so")
-        for sm, form in release.targets:
-            _build_one(Path(tools), sm, form, folder / f"sm_{sm}-{form}")
+        stems = {(sm, form): folder / f"sm_{sm}-{form}" for sm, form in release.targets}
+        jobs = [
+            [SOURCE, [f"-arch=sm_{sm}", *FORMS[form][0]], f"{s}-nvrtc.ptx", f"{s}-nvrtc.cubin"]
+            for (sm, form), s in stems.items()
+        ]
+        _call("nvrtc", next(Path(tools).glob("libnvrtc.so*")), *jobs)
+        for (sm, form), stem in stems.items():
+            _assemble_and_pack(Path(tools), sm, form, stem)
 
 
 def _unpack(wheel, folder, *names):
@@ -116,25 +126,22 @@ def _unpack(wheel, folder, *names):
                 path.chmod(0o755)
 
 
-def _build_one(tools, sm, form, stem):
+def _assemble_and_pack(tools, sm, form, stem):
     ptx, cubin, fatbin = f"{stem}-nvrtc.ptx", f"{stem}-ptxas.cubin", f"{stem}-fatbinary.fatbin"
-    nvrtc_flags, ptxas_flags = FORMS[form]
-    flags = [f"-arch=sm_{sm}", *nvrtc_flags]
-    _call("nvrtc", next(tools.glob("libnvrtc.so*")), SOURCE, flags, ptx, f"{stem}-nvrtc.cubin")
     text = tools / "input.ptx"
     text.write_bytes(Path(ptx).read_bytes().rstrip(b"\0"))
-    run(tools / "ptxas", f"-arch=sm_{sm}", *ptxas_flags, text, "-o", cubin)
+    run(tools / "ptxas", f"-arch=sm_{sm}", *FORMS[form][1], text, "-o", cubin)
     packing = ["-64", "-compress-all", *["-g"] * (form == "debug")]
     if (tools / "fatbinary").exists():
         images = [f"--image3=kind={k},sm={sm},file={f}" for k, f in (("elf", cubin), ("ptx", text))]
         run(tools / "fatbinary", "--create", fatbin, *packing, *images)
     elif library := next(tools.glob("libnvfatbin.so*"), None):
-        _call("nvfatbin", library, sm, packing, ptx, cubin, fatbin)
+        _call("nvfatbin", library, [sm, packing, ptx, cubin, fatbin])
 
 
-def _call(*job):
+def _call(*request):
     command = [sys.executable, "-I", "-S", _LIBRARIES]
-    subprocess.run(command, input=json.dumps(job, default=str), text=True, check=True)
+    subprocess.run(command, input=json.dumps(request, default=str), text=True, check=True)
 
 
 def _sm_90_units(wheel):

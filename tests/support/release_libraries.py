@@ -1,6 +1,7 @@
 """NVRTC and nvFatbin as commands, since a process can load only one release of each.
 
-The input is a JSON list: the name of a function here, followed by its arguments.
+The input is a JSON list: the name of a function here, its library, and its other arguments for
+each call.
 """
 
 import ctypes
@@ -45,5 +46,6 @@ def nvfatbin(library, sm, flags, ptx_path, cubin_path, fatbin_path):
 
 
 if __name__ == "__main__":
-    name, *arguments = json.load(sys.stdin)
-    {"nvrtc": nvrtc, "nvfatbin": nvfatbin}[name](*arguments)
+    name, library, *calls = json.load(sys.stdin)
+    for arguments in calls:
+        {"nvrtc": nvrtc, "nvfatbin": nvfatbin}[name](library, *arguments)

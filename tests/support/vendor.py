@@ -10,16 +10,20 @@ LINUX = ("manylinux2014_x86_64", "manylinux_2_24_x86_64", "manylinux_2_27_x86_64
 WINDOWS = ("win_amd64",)
 
 
-def wheel(requirement, platforms=LINUX):
-    """Return the path of the wheel for a pinned requirement."""
+def wheel(requirement, platforms=LINUX, *, among=()):
+    """Return the path of the wheel for a pinned requirement.
 
-    def fetch(path):
+    pip is slow to start, so it fetches the requirements in `among` at the same time.
+    """
+    wanted = sorted({requirement, *among})
+
+    def fetch(folder):
         flags = ["--no-deps", "--only-binary=:all:", *(f"--platform={p}" for p in platforms)]
-        folder = path.parent / "download"
-        run(sys.executable, "-m", "pip", "download", *flags, "-d", folder, requirement)
-        next(folder.glob("*.whl")).rename(path)
+        run(sys.executable, "-m", "pip", "download", *flags, "-d", folder, *wanted)
 
-    return built_once("vendor.whl", [requirement, platforms], fetch)
+    name = requirement.partition("==")[0].replace("-", "_")
+    (path,) = built_once("wheels", [wanted, platforms], fetch).glob(f"{name}-*.whl")
+    return path
 
 
 def largest_member(requirement, platforms=LINUX):

@@ -58,7 +58,7 @@ def site(*requirements):
 
     def unpack(folder):
         for requirement in requirements:
-            with zipfile.ZipFile(vendor.wheel(requirement)) as wheel:
+            with zipfile.ZipFile(vendor.wheel(requirement, among=requirements)) as wheel:
                 wheel.extractall(folder, [n for n in wheel.namelist() if "libcurand" not in n])
         for program in folder.glob("nvidia/*/bin/*"):
             program.chmod(0o755)
