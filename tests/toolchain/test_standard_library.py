@@ -92,9 +92,8 @@ def test_each_small_header_stands_alone_in_each_standard(standard):
 def test_names_that_nvcc_has_with_no_include_give_its_code(before, value, tmp_path):
     source = before + STORE.format(value)
     code = cudrv.compile(source, "sm_90")
-    assert cudrv.sass_diff(code.sass("k"), by_nvcc(source, tmp_path).sass("k")).startswith(
-        "Nothing"
-    )
+    comparison = cudrv.compare(code, by_nvcc(source, tmp_path), "sm_90")
+    assert not comparison.differs and comparison.unchanged == 1
     assert "redefinition" not in code.log and code.kernels[0].params[0].type == "double*"
 
 
