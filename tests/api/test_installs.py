@@ -16,7 +16,7 @@ import zipfile
 import pytest
 
 import cudrv
-from tests.support.cache import ROOT
+from tests.support.cache import ROOT, built_once
 from tests.support.nvidia import run
 from tests.support.scripts import driver_environment
 
@@ -25,6 +25,7 @@ pytestmark = pytest.mark.install
 PYTHON = os.environ.get("CUDRV_TEST_PYTHON") or sys.executable
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 NO_COMPILER = {"CC": "/no/such/compiler"}
+QUICK_CC = {"CC": """sh -c 'exec cc "$@" -O0' cc"""}  # A project's own flags come after CFLAGS.
 MACHINE = platform.machine()
 CORE = "cudrv/_gpu/core/_core.abi3.so"
 RELEASE = {
@@ -85,7 +86,7 @@ class Environment:
     """A new virtual environment, with a copy of the examples and no sight of the checkout."""
 
     def __init__(self, folder, python=PYTHON):
-        self.folder, self.bin = folder, folder / "venv" / "bin"
+        self.folder, self.bin, self.base = folder, folder / "venv" / "bin", python
         run(python, "-m", "venv", "--without-pip", self.bin.parent)
         shutil.copytree(ROOT / "examples", folder / "examples")
 
@@ -110,7 +111,14 @@ class Environment:
         self.run(sys.executable, "-m", "pip", "--python", self.bin / "python", *args, env=env)
 
     def install(self, *args):
-        self.pip("install", "--no-compile", *args)  # Compiling all of NumPy takes seconds.
+        links = [f"--find-links={self._dependencies()}"] if self.base != PYTHON else []
+        self.pip("install", "--no-compile", *links, *args)  # Compiling all of NumPy takes seconds.
+
+    def _dependencies(self):
+        """Some have no wheel for the newest Python, so build them once, unoptimised."""
+        wanted = PYPROJECT["project"]["dependencies"]
+        command, key = ["wheel", "--no-cache-dir", *wanted], [wanted, self.python("-VV")]
+        return built_once("wheels", key, lambda out: self.pip(*command, "-w", out, env=QUICK_CC))
 
     def build_wheel(self, source, env=None):
         # From pip's cache, a wheel that one case built would serve another.
@@ -209,7 +217,9 @@ def test_a_wheel_built_from_the_sdist_on_the_newest_python_runs_on_both(environm
 def test_no_compiler(environment, source):
     # A first build leaves its library and a module that is then deleted in build/.
     (source / "cudrv" / "stale.py").touch()
-    environment.build_wheel(source).unlink()
+    wheel = environment.build_wheel(source, env=QUICK_CC)
+    assert CORE in members(wheel)
+    wheel.unlink()
     (source / "cudrv" / "stale.py").unlink()
     wheel = environment.build_wheel(source, env=NO_COMPILER)
     assert [name for name in members(wheel) if name.endswith((".so", "stale.py"))] == []
