@@ -19,7 +19,7 @@ RUNTIME_GPU_TESTS := $(filter $(RUNTIME_TESTS:%=%/%),$(GPU_TESTS))
 CORE := cudrv/_gpu/core/_core.abi3.so
 CORE_SOURCES := $(wildcard cudrv/_gpu/core/*.[ch])
 
-.PHONY: demo test test-gpu test-vendor test-newest test-installs install-tools lint launcher clean
+.PHONY: demo test test-gpu test-vendor test-newest test-installs install-tools lint launcher bytecode clean
 .PHONY: soak test-sanitized test-gpu-sanitized test-gpu-checked test-free-threaded
 .PHONY: wheels wheel-aarch64 test-aarch64 test-windows
 
@@ -66,17 +66,18 @@ test-gpu-checked: launcher
 	$(call gpu_tests,c,$(GPU_TESTS))
 
 # The C core under the address and undefined-behaviour sanitizers. It needs GCC, and builds in
-# a copy of the checkout, since such a library loads only with the sanitizer's own.
+# a copy of the checkout, since such a library loads only with the sanitizer's own. For a report to
+# show where memory was allocated and freed, which is slow, set ASAN_OPTIONS=malloc_context_size=30.
 SANITIZED := .cache/sanitized
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 test-sanitized: $(VENV)/.tools
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)/.cache .cache/tests
-	tar -c --exclude=__pycache__ --warning=no-file-changed benchmarks cdefs cudrv examples tests \
+	tar -c --warning=no-file-changed --warning=no-file-removed benchmarks cdefs cudrv examples tests \
 		README.md pyproject.toml setup.py | tar -x -C $(SANITIZED)
 	ln -s $(CURDIR)/.cache/tests $(SANITIZED)/.cache/tests
 	cd $(SANITIZED) && CC=gcc CFLAGS="$(SANITIZE) -O1 -g -Wall -Wextra -Werror" LDFLAGS="$(SANITIZE)" \
 		CUDRV_REQUIRE_EXTENSION=1 $(abspath $(BIN))/python setup.py --quiet build_ext --inplace
-	cd $(SANITIZED) && PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	cd $(SANITIZED) && PYTHONMALLOC=malloc ASAN_OPTIONS="detect_leaks=0:malloc_context_size=0:$$ASAN_OPTIONS" \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		$(abspath $(BIN))/python -m pytest --timeout=900 $(PARALLEL) \
 		--driver=recording -m "not gpu" $(filter-out tests/ptx,$(RUNTIME_TESTS))
@@ -181,10 +182,14 @@ launcher: $(CORE)
 $(CORE): $(CORE_SOURCES) setup.py $(wildcard cdefs/*.h cdefs/*.py) | $(VENV)/.tools
 	CUDRV_REQUIRE_EXTENSION=1 $(BIN)/python setup.py --quiet build_ext --inplace
 
+# Has Python and pytest write their bytecode once, so that parallel runs do not each compile it.
+bytecode: launcher
+	-$(BIN)/python -m pytest --collect-only --driver=recording -qqq >/dev/null
+
 clean:
 	rm -rf $(VENV) .cache build dist *.egg-info cudrv/_gpu/core/*.so cudrv/_gpu/core/*.pyd cudrv/_declarations.py
 
-$(VENV)/.created:
+$(VENV)/.created: | $(filter .cache/%,$(PYTHON))
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cudrv needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	@touch $@
