@@ -16,7 +16,8 @@ from tests.support.cache import ROOT
 from tests.support.recording import QUESTIONS
 from tests.support.scripts import run_script
 
-_HOST_ADDRESSES_FROM = 4 << 44  # The recording driver's handles and device addresses are below.
+# Linux maps memory above these, or below them once NVRTC has lifted the limit on the stack.
+_HANDLES_AND_DEVICE_ADDRESSES = range(2 << 44, 4 << 44)
 NATIVE = ROOT / "cudrv" / "_gpu" / "core"
 # Only the C core stages large copies, and the timing of the others is not the program's own.
 _NOT_COMPARED = "staged", "delay", "host_function", "open_capture", "interrupt"
@@ -25,7 +26,8 @@ _NOT_COMPARED = "staged", "delay", "host_function", "open_capture", "interrupt"
 def _is_on_host(name, value):
     """Windows gives out low addresses, which only the parameter's name tells from sizes."""
     is_address = name in ("p", "tensorMap") or name.lower().endswith(("host", "ptr", "device"))
-    return value >= _HOST_ADDRESSES_FROM or (is_address and 1 << 16 <= value < 1 << 32)
+    is_mapped = value >= 1 << 44 and value not in _HANDLES_AND_DEVICE_ADDRESSES
+    return is_mapped or (is_address and 1 << 16 <= value < 1 << 32)
 
 
 def _with_releases_sorted(calls):
