@@ -190,6 +190,17 @@ def test_a_ctypes_pointer_is_an_integer(ctx):
         ctx.default_stream.fill(pairs, Pointer(1))
 
 
+def test_an_integer_may_store_a_pair_of_halves(driver, ctx):
+    module = ctx.load_module(
+        ".version 8.0\n.target sm_90\n.address_size 64\n.entry k(.param .b8 one[8]) { ret; }"
+    )
+    kernel = module.load_function("k", "struct P { __half2 pair; short low, high; }; P one")
+    kernel.launch(WARP, np.array((1, 2, 3), "u4, i2, u2"))
+    assert driver.launches[0].params == (struct.pack("I2h", 1, 2, 3),)
+    with pytest.raises(TypeError, match="as uint32, but the kernel has short there"):
+        kernel.launch(WARP, np.array((1, 2), "u4, u4"))
+
+
 def test_a_signature_defines_a_struct_with_a_tensor_map(driver, ctx, stream):
     module = ctx.load_module(
         ".version 8.0\n.target sm_90\n.address_size 64\n"

@@ -124,11 +124,9 @@ def _in_type(ctype: CType, offset: int, places: list[int]) -> Iterator[_Number]:
 
 
 def _stands_for(found: _Number, wanted: _Number) -> bool:
-    # Many libraries lack the narrowest floats, so integers store them.
-    is_stored = found.kind == "integer" and wanted.size <= 2
-    return wanted.kind is None or (
-        found[:2] == wanted[:2] and (found.kind == wanted.kind or is_stored)
-    )
+    # Many libraries lack the narrowest floats, so integers store them, alone or in pairs.
+    is_stored = found.kind == "integer" != wanted.kind and wanted.size <= 2
+    return wanted.kind is None or is_stored or found[:3] == wanted[:3]
 
 
 def _check_numbers(
