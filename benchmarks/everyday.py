@@ -89,7 +89,9 @@ class Bench:
         loops, counts, settle = {}, {}, self.ctx.synchronize
         with self._reporting(title), contextlib.ExitStack() as stack:
             for who, entry in entrants.items():
-                names = stack.enter_context(self.names.for_row(entry.get("given", ())))
+                # C reads its stream's handle, which would make cudrv's work on it dearer.
+                own_stream = {"s": "known"} if who in ("C", "plain") else {}
+                names = stack.enter_context(self.names.for_row(own_stream | entry.get("given", {})))
                 with self._reporting(f"{title}, {who}"):
                     block = (PEER_STREAMS | entry.get("within", {})).get(who)
                     loop = _loop(who, entry[who], block, names)

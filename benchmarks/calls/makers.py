@@ -108,3 +108,9 @@ def cupy_texture(cupy, image):
     resource = texture.ResourceDescriptor(runtime.cudaResourceTypeArray, cuArr=memory)
     sampling = texture.TextureDescriptor((runtime.cudaAddressModeClamp,) * 2)
     return texture.TextureObject(resource, sampling)
+
+
+def given_out(stream):
+    """The stream, after other code has read its handle and so could capture it."""
+    stream.__cuda_stream__()
+    return stream
