@@ -3,13 +3,14 @@
 import inspect
 import re
 
-# They time kernels, have the driver refuse launches, or spend their time in other processes.
+# They time kernels, have the driver refuse calls, or spend their time in other processes.
 _FILES_LEFT_OUT = {
     "test_agreement_on_gpu.py",
     "test_device_links_on_gpu.py",
     "test_jax_operators_on_gpu.py",
     "test_limits_on_gpu.py",
     "test_manual_on_gpu.py",
+    "test_release_matrix_on_gpu.py",
     "test_timing_on_gpu.py",
     "test_torch_operators_on_gpu.py",
 }
@@ -35,8 +36,8 @@ def suits_compute_sanitizer(item):
         return False  # The sanitizer runs one kernel at a time, so a dependent cannot start early.
     if item.name.startswith("test_the_control_with_a_bare_address"):
         return False  # It needs a freed block to be reused, which cudrv turns off here.
-    if "hold" in item.fixturenames:
-        return False  # One kernel runs at a time, so a closed gate would stop the test.
+    if "hold" in item.fixturenames or "no_volatile_read" in item.name:
+        return False  # One kernel runs at a time, so one that waits for another would never end.
     source = inspect.getsource(item.function)
     if _WORDS_LEFT_OUT.search(source) or _MAY_FAIL_A_CALL.search(source + item.name):
         return False
