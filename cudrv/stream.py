@@ -30,10 +30,10 @@ from cudrv._gpu.runtime import host_functions
 from cudrv._gpu.runtime.checks import expect
 from cudrv._gpu.runtime.events import spare_event
 from cudrv._gpu.runtime.handles import backlog, collect
-from cudrv._gpu.runtime.ordering import run
 from cudrv._gpu.runtime.resource import Resource, uninitialised
 from cudrv._gpu.runtime.stream_state import DEFAULT_STREAM, StreamState, new_stream
 from cudrv._gpu.runtime.waiting import is_ready
+from cudrv._gpu.runtime.work import run
 from cudrv._util.foreign_names import explains_foreign_names
 from cudrv.array import DeviceArray, whole_array
 from cudrv.driver import checked, lib

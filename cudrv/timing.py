@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from threading import get_ident
 
 from cudrv._gpu.interop.streams import AnyStream, current_stream
-from cudrv._gpu.runtime.ordering import Allocation, Operand, follow, watchers
+from cudrv._gpu.runtime.ordering import Allocation, Operand, follow
 from cudrv._gpu.runtime.resource import uninitialised
 from cudrv._gpu.runtime.stream_state import StreamState
+from cudrv._gpu.runtime.work import watchers
 from cudrv.context import Context
 from cudrv.enums import DeviceAttribute
 from cudrv.event import Event

@@ -27,6 +27,7 @@ from cudrv._gpu.runtime import (
     stream_state,
     threads,
     uncaptured,
+    work,
 )
 from cudrv.driver import _errors
 
@@ -45,8 +46,8 @@ def connect_runtime() -> None:
         library_stream=libraries.library_stream,
         increment_versions=libraries.increment_versions,
         keep_for_graph=foreign_graphs.keep_for_graph,
-        watchers=ordering.watchers,
-        watched=ordering.watched,
+        watchers=work.watchers,
+        watched=work.watched,
         check_usable=threads.check_usable,
         main_thread=threads.MAIN_THREAD,
         is_sanitized=context_state.is_sanitized(),
@@ -60,7 +61,7 @@ def connect_runtime() -> None:
         host_failures=host_functions.failures,
         after_wait=host_functions.after_wait,
         open_captures=ordering.open_captures,
-        check_captures=ordering.check_captures,
+        check_captures=work.check_captures,
         watch_library_captures=uncaptured.watch_library_captures,
         order=ordering.order,
         stamp=ordering.stamp,

@@ -124,5 +124,5 @@ def test_the_first_use_of_context_imports_few_modules():
         print(*(name for name in sys.modules if name.startswith("cudrv")))
     """
     modules = run_script(script).stdout.split()
-    assert len(modules) <= 64
+    assert len(modules) <= 65
     assert not [name for name in modules if re.search("_toolchain|_binary|_verdict", name)]

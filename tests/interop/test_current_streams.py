@@ -246,6 +246,11 @@ def test_what_would_break_a_foreign_capture_is_refused(ctx, kernels, stream, the
         assert x.__cuda_array_interface__["data"][0] == x.ptr
 
 
+def write_in_a_block(stream, array):
+    with stream.using(array):
+        checked.cuMemsetD8Async(array.ptr, 0, array.nbytes, stream.handle)
+
+
 @pytest.mark.parametrize(
     "write",
     [
@@ -253,6 +258,8 @@ def test_what_would_break_a_foreign_capture_is_refused(ctx, kernels, stream, the
         lambda on, x: on.context.default_stream.fill(x[:2], 1),
         lambda on, x: on.memcpy_htod(np.ones(8, "float32"), x),
         lambda on, x: on.memcpy_dtod(x[:4], x[4:]),
+        lambda on, x: Kernels(on.context).write(x, on=on),
+        write_in_a_block,
     ],
 )
 def test_a_write_is_not_left_out_of_a_foreign_capture(driver, kernels, stream, theirs, x, write):
@@ -265,7 +272,7 @@ def test_a_write_is_not_left_out_of_a_foreign_capture(driver, kernels, stream, t
         kernels.write(table)
     with theirs.capture():
         kernels.write(x)
-    assert [each.captured for each in driver.launches] == [True, True]
+    assert sum(each.captured for each in driver.launches) == 2
 
 
 def test_an_array_that_was_written_beside_a_foreign_capture_is_not_kept(
@@ -292,10 +299,36 @@ def test_a_thread_that_has_ended_keeps_nothing_of_its_capture(ctx, driver, strea
     assert not driver.is_live(address)
 
 
-def test_managed_memory_from_a_foreign_captures_block_may_be_set(ctx, driver, kernels, theirs):
+def test_a_graphs_write_is_not_left_out_of_a_foreign_capture(kernels, stream, theirs, x):
+    with stream.capture() as ours:
+        kernels.write(x)
     with theirs.capture():
-        ctx.default_stream.fill(table := ctx.alloc_managed(8, "float32"), 1)
-        kernels.write(table)
+        ours.launch(stream)
+        with pytest.raises(ValueError, match="runs once, now"):
+            kernels.read(x)
+
+
+def test_an_uncaptured_read_may_run_beside_a_foreign_capture(driver, kernels, stream, theirs, x):
+    with theirs.capture():
+        kernels.read(x, on=stream), kernels.write(x)
+    assert [each.captured for each in driver.launches] == [False, True]
+
+
+@pytest.mark.parametrize("kind", ["managed", "pinned", "reused pinned", "registered", "texture"])
+def test_memory_from_a_foreign_captures_block_may_be_set(ctx, driver, kernels, x, theirs, kind):
+    stream, table = ctx.default_stream, np.ones(8, "float32")
+    for _ in range(200 if kind == "reused pinned" else 0):
+        ctx.alloc_pinned(8, "float32"), ctx.synchronize()
+    with theirs.capture():
+        if kind == "texture":
+            stream.memcpy_dtod(x, table := stream.new_texture(table))
+        elif kind == "managed":
+            stream.fill(table := ctx.alloc_managed(8, "float32"), 1)
+        else:
+            region = ctx.pin(table) if kind == "registered" else None
+            table = table if region else ctx.alloc_pinned(8, "float32")
+            stream.memcpy_dtoh(x, table)
+        kernels.taking(None)(table)
     assert driver.launches[0].captured
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-ABI = 8  # As in core.h. It changes with anything that the two sides must agree on.
+ABI = 9  # As in core.h. It changes with anything that the two sides must agree on.
 _Subject = TypeVar("_Subject", bound=Callable[..., Any])
 
 

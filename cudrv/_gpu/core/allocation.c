@@ -199,7 +199,7 @@ Allocation *allocate(StreamRecord *stream, int64_t nbytes) {
     ContextRecord *context = stream->context;
     Timeline *timeline = stream->timeline;
     int64_t ptr, capacity = block_size(nbytes);
-    if (watch_library_captures(context)) return NULL;
+    if (watch_library_captures(NULL, context)) return NULL;
     bool may_reuse = nbytes && context->tracking && !timeline->capture;
     PyObject *blocks = may_reuse ? dict_item_at(timeline->cache, capacity) : NULL;
     bool has_one = blocks && pop_number(blocks, &ptr);

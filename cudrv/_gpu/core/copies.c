@@ -47,9 +47,7 @@ static Outcome add_array(Work *work, PyObject *object, bool writes, Rows *rows) 
         array->_allocation->context != work->stream->context || !find_rows(array, rows))
         return NEEDS_PYTHON;
     int64_t span = (int64_t)((rows->height - 1) * rows->pitch + rows->width);
-    if (add_allocation(work, array->_allocation, array->_ptr, array->_ptr + span, writes))
-        return FAILED;
-    return writes ? watch_library_captures(work->stream->context) : DONE;
+    return add_allocation(work, array->_allocation, array->_ptr, array->_ptr + span, writes);
 }
 
 /* Whether sides._check_rows has nothing to look at. */

@@ -16,7 +16,7 @@
 #include "driver.h"
 #include "records.h"
 
-#define ABI 8 /* As in __init__.py. */
+#define ABI 9 /* As in __init__.py. */
 
 typedef enum { FAILED = -1, DONE, NEEDS_PYTHON } Outcome;
 
@@ -44,7 +44,7 @@ typedef enum { FAILED = -1, DONE, NEEDS_PYTHON } Outcome;
     X(rules) X(shape) X(shared_mem_bytes) X(size) X(src) X(stream) X(timing) X(torch) X(value)     \
     X(wait) X(_box) X(_described) X(box) X(cluster_dim) X(cooperative) X(l2_promotion) X(priority) \
     X(programmatic_dependent) X(swizzle) X(is_reusable) X(pinned) X(address) X(check_branches)     \
-    X(_state)
+    X(_state) X(_initialized)
 
 #define AS_OBJECT_FIELD(name) PyObject *name;
 extern struct Shared { SHARED(AS_OBJECT_FIELD) } shared;
@@ -187,12 +187,13 @@ Outcome innermost_stream(ContextRecord *context, StreamRecord **found);
 /* libraries.c */
 #define NO_STREAM (-1)
 #define UNKNOWN_STREAM (-2) /* As in ordering.py. */
-#define LIBRARIES 2
-Outcome library_stream(PyObject *name, int64_t ordinal, int64_t *handle);
-Outcome library_streams(ContextRecord *context, int64_t handles[LIBRARIES]);
-Outcome is_side_stream_capturing(ContextRecord *context, bool *capturing);
-Outcome watch_library_captures(ContextRecord *context);
-Outcome implicit_stream(ContextRecord *context, StreamRecord **found);
+enum { TORCH, CUPY, LIBRARIES };
+struct Work;
+Outcome stream_of_library(struct Work *work, ContextRecord *context, int library, int64_t *handle);
+Outcome library_streams(struct Work *work, ContextRecord *context, int64_t handles[LIBRARIES]);
+Outcome is_side_stream_capturing(struct Work *work, ContextRecord *context, bool *capturing);
+Outcome watch_library_captures(struct Work *work, ContextRecord *context);
+Outcome implicit_stream(struct Work *work, ContextRecord *context, StreamRecord **found);
 Outcome current_stream(ContextRecord *context, PyObject *named, StreamRecord **found);
 
 /* timelines.c */
@@ -243,8 +244,9 @@ typedef struct Work {
     Py_ssize_t count, room, argument;
     StreamRecord *joined[LIBRARIES]; /* The libraries' streams that C made this one wait for, */
     PyObject *joined_list;           /* or those that Python did. */
-    const void *reader;    /* The reader that last named its library's stream, and that stream. */
-    int64_t reader_stream;
+    int64_t libraries[LIBRARIES];    /* Their current streams, once they have been asked. */
+    const void *table;               /* The exchange table that last named its stream, */
+    int64_t table_stream;            /* and that stream. */
     bool is_uncaptured; /* The driver has said so. */
     bool has_changed; /* An operand may be `is_changed`. */
     Operand first[INLINE_OPERANDS];

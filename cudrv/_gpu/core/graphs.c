@@ -142,7 +142,7 @@ static Outcome launch_graph(Work *work, Executable *graph, PyObject *stream) {
     if (!outcome) outcome = enter_context(work->stream->context, &pushed);
     if (!outcome) outcome = would_be_captured(work, &capturing);
     if (!outcome && !capturing && !is_chosen)
-        outcome = is_side_stream_capturing(work->stream->context, &capturing);
+        outcome = is_side_stream_capturing(work, work->stream->context, &capturing);
     if (!outcome) outcome = capturing ? NEEDS_PYTHON : run(work, submit_graph, graph, true);
     leave_context(pushed);
     return outcome;

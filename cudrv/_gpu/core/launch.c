@@ -135,7 +135,7 @@ static Outcome choose_unnamed(Work *work, Signature *signature) {
         work->stream = existing_stream(context, first->stream, context->is_primary);
         return work->stream ? DONE : FAILED;
     }
-    Outcome outcome = implicit_stream(context, &work->stream);
+    Outcome outcome = implicit_stream(work, context, &work->stream);
     if (!outcome && !work->stream) work->stream = (StreamRecord *)NEW(signature->default_stream);
     return outcome;
 }

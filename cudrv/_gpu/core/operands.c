@@ -7,7 +7,8 @@ void begin_work(Work *work) {
     work->count = work->argument = 0;
     work->room = INLINE_OPERANDS;
     work->joined_list = NULL;
-    work->reader = NULL;
+    work->libraries[TORCH] = work->libraries[CUPY] = UNKNOWN_STREAM;
+    work->table = NULL;
     work->is_uncaptured = work->has_changed = false;
 }
 
@@ -117,7 +118,7 @@ PyObject *operand_tuple(Work *work, Py_ssize_t from, Py_ssize_t to) {
     return tuple;
 }
 
-/* ordering.watched */
+/* work.watched */
 Outcome add_watched(Work *work) {
     if (!Py_SIZE(shared.watchers)) return DONE;
     PyObject *operands = CALL(shared.watched, work->stream);

@@ -1,4 +1,4 @@
-/* The steps around every piece of work: order it, submit it and stamp it. See ordering.py. */
+/* The steps around every piece of work: order it, submit it and stamp it. See work.py. */
 #include "core.h"
 
 #define COLLECT_AT_WEIGHT (16 << 20) /* As in timeline.py. */
@@ -104,7 +104,7 @@ static inline Outcome make_plan(Work *work, Plan *plan) {
     }
     if (!plan->is_shared) return DONE;
     int64_t handles[LIBRARIES];
-    Outcome outcome = library_streams(stream->context, handles);
+    Outcome outcome = library_streams(work, stream->context, handles);
     for (int i = 0; i < LIBRARIES; i++) plan_join(plan, stream, handles[i]);
     return outcome;
 }
@@ -271,7 +271,9 @@ bool is_in_capture_block(const Capture *but) {
     return found;
 }
 
+/* work.check_captures */
 static inline Outcome check_captures(Work *work) {
+    if (watch_library_captures(work, work->stream->context)) return FAILED;
     if (!Py_SIZE(shared.open_captures)) return DONE;
     const Capture *own = work->stream->timeline->capture;
     if (!(own && own->is_watched) && !is_in_capture_block(own)) return DONE;

@@ -72,6 +72,7 @@ int get_host_buffer(PyObject *allocation, Py_buffer *view, int flags) {
 
 static PyObject *array_in_spare_block(ContextRecord *context, PyObject *shape, PyObject *dtype,
                                       int64_t nbytes) {
+    if (watch_library_captures(NULL, context)) return NULL;
     PyObject *capacity = PyLong_FromLongLong(block_size(nbytes));
     PyObject *size = capacity ? PyTuple_Pack(2, names.pinned, capacity) : NULL;
     PyObject *block = size ? CALL(shared.spare_block, context, size) : NULL;

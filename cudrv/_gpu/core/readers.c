@@ -2,7 +2,7 @@
 #include "core.h"
 #include "dlpack.h"
 
-enum { CUPY = 1, JAX }; /* As in readers.py. */
+enum { CUPY_READER = 1, JAX_READER }; /* As in readers.py. */
 #define LARGEST_OFFSET ((int64_t)1 << 40)
 
 static void describe(Array *array, PyObject *value, int64_t ptr, int64_t nbytes, int64_t ordinal) {
@@ -91,13 +91,13 @@ static Outcome read_table(Work *work, ContextRecord *context, const ExchangeTabl
     array->is_tensor = shared.Tensor && is_record(value, (PyTypeObject *)shared.Tensor);
     if (!outcome && array->is_tensor) outcome = check_tensor(value, array->device_ptr);
     if (outcome) return outcome;
-    if (work->reader != table) {
-        work->reader = NULL;
-        if (table->current_stream(DLPACK_CUDA, tensor.device_id, &work->reader_stream))
+    if (work->table != table) {
+        work->table = NULL;
+        if (table->current_stream(DLPACK_CUDA, tensor.device_id, &work->table_stream))
             return leave_to_python();
-        work->reader = table;
+        work->table = table;
     }
-    array->operand.stream = work->reader_stream;
+    array->operand.stream = work->table_stream;
     array->operand.is_current = true;
     return DONE;
 }
@@ -120,16 +120,10 @@ static Outcome read_cupy(Work *work, ContextRecord *context, PyObject *value, Ar
                  is_true(PyObject_GetAttr(value, names._c_contiguous));
     Py_XDECREF(data);
     if (!found || !ptr || ordinal != context->ordinal) return leave_to_python();
-    if (work->reader != names.cupy) {
-        work->reader = NULL;
-        if (library_stream(names.cupy, ordinal, &work->reader_stream)) return FAILED;
-        work->reader = names.cupy;
-    }
     array->bit = element.bit;
     describe(array, value, ptr, count * element.size, ordinal);
-    array->operand.stream = work->reader_stream;
     array->operand.is_current = true;
-    return DONE;
+    return stream_of_library(work, context, CUPY, &array->operand.stream);
 }
 
 static Outcome read_jax(ContextRecord *context, PyObject *value, bool may_be_strided,
@@ -175,8 +169,8 @@ Outcome read_array(Work *work, ContextRecord *context, PyObject *value, bool may
     as_number(entry, &reader);
     Py_XDECREF(entry);
     if (!reader || !context->is_primary) return NEEDS_PYTHON;
-    if (reader == CUPY) return read_cupy(work, context, value, array);
-    if (reader == JAX) return read_jax(context, value, may_be_strided, array);
+    if (reader == CUPY_READER) return read_cupy(work, context, value, array);
+    if (reader == JAX_READER) return read_jax(context, value, may_be_strided, array);
     return read_table(work, context, (const ExchangeTable *)(uintptr_t)reader, value,
                       may_be_strided, array);
 }

@@ -41,6 +41,7 @@ static Outcome begin_block(Block *self, PyObject *arrays) {
 static Outcome end_block(Block *self, bool has_failed) {
     if (!self->open.entry) return DONE;
     close_block(&self->open);
+    self->work.libraries[TORCH] = self->work.libraries[CUPY] = UNKNOWN_STREAM;
     Outcome outcome = check_usable() ? FAILED : run(&self->work, submit_in_python, Py_None, false);
     leave_context(self->pushed);
     if (outcome && has_failed && PyErr_ExceptionMatches(PyExc_Exception)) {

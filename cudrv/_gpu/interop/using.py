@@ -11,17 +11,9 @@ from cudrv._gpu.core import core
 from cudrv._gpu.interop.arrays import Pointees, Strided, is_foreign, read_array, refreshed
 from cudrv._gpu.memory.host_regions import locate
 from cudrv._gpu.runtime.open_blocks import OpenBlock
-from cudrv._gpu.runtime.ordering import (
-    NOT_ON_DEVICE,
-    Borrowed,
-    Operand,
-    check_captures,
-    order,
-    run,
-    watched,
-    watchers,
-)
+from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE, Borrowed, Operand, order
 from cudrv._gpu.runtime.stream_state import StreamState
+from cudrv._gpu.runtime.work import check_captures, run, watched, watchers
 from cudrv.errors import Error
 
 

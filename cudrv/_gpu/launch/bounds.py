@@ -21,10 +21,11 @@ from cudrv._gpu.launch.lengths import LOWEST_ADDRESS
 from cudrv._gpu.launch.signature import Signature
 from cudrv._gpu.launch.watching import Watched
 from cudrv._gpu.runtime.host_functions import enqueue
-from cudrv._gpu.runtime.ordering import Operand, run
+from cudrv._gpu.runtime.ordering import Operand
 from cudrv._gpu.runtime.scopes import relaxed
 from cudrv._gpu.runtime.stream_state import StreamState
 from cudrv._gpu.runtime.waiting import is_ready, poll
+from cudrv._gpu.runtime.work import run
 from cudrv.driver._errors import CHECKED, note_launch
 from cudrv.launch_config import LaunchConfig
 

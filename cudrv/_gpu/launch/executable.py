@@ -21,9 +21,10 @@ from cudrv._gpu.runtime.capture import Capture, refuse_other_context
 from cudrv._gpu.runtime.handles import NOT_YET, Handle, Release, release
 from cudrv._gpu.runtime.host_functions import HostCall, submit_with_host_functions
 from cudrv._gpu.runtime.idle_releases import limit_waiting, released_when_idle
-from cudrv._gpu.runtime.ordering import Borrowed, Operand, held, run, would_be_captured
+from cudrv._gpu.runtime.ordering import Borrowed, Operand, held, would_be_captured
 from cudrv._gpu.runtime.stream_state import StreamState
 from cudrv._gpu.runtime.threads import check_usable
+from cudrv._gpu.runtime.work import run
 from cudrv.driver import checked, lib
 from cudrv.driver._errors import Launched, note_launch
 from cudrv.errors import Error

@@ -20,8 +20,9 @@ from cudrv._gpu.launch.provenance import Provenance
 from cudrv._gpu.launch.signature import Signature
 from cudrv._gpu.memory.pinned import pinned_array
 from cudrv._gpu.memory.pool import allocate
-from cudrv._gpu.runtime.ordering import held, run
+from cudrv._gpu.runtime.ordering import held
 from cudrv._gpu.runtime.stream_state import StreamState
+from cudrv._gpu.runtime.work import run
 from cudrv.driver import checked, ffi
 from cudrv.enums import FunctionAttribute
 from cudrv.errors import CompileError, LaunchError, ToolNotFoundError

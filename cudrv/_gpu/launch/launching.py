@@ -23,10 +23,10 @@ from cudrv._gpu.runtime.ordering import (
     open_captures,
     order,
     ordered_with,
-    run,
 )
 from cudrv._gpu.runtime.stream_state import StreamState, existing_stream
 from cudrv._gpu.runtime.threads import check_usable, host_function_threads
+from cudrv._gpu.runtime.work import run
 from cudrv.driver import checked, ffi
 from cudrv.driver._errors import fatal, note_launch
 from cudrv.launch_config import LaunchConfig, check_is_config

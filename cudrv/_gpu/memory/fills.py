@@ -8,8 +8,8 @@ from functools import partial
 
 from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.memory.boxes import MAX_PITCH, Axis, Box, merged, queue_box
-from cudrv._gpu.runtime.ordering import run
 from cudrv._gpu.runtime.stream_state import StreamState
+from cudrv._gpu.runtime.work import run
 from cudrv.driver import checked
 
 # The most elements that get a memset for each word. Such a memset is hundreds of times slower than

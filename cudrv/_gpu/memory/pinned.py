@@ -26,6 +26,7 @@ from cudrv._gpu.runtime.idle_releases import IdleReleases, released_when_idle, t
 from cudrv._gpu.runtime.ordering import Allocation
 from cudrv._gpu.runtime.resource import Resource, uninitialised
 from cudrv._gpu.runtime.scopes import relaxed
+from cudrv._gpu.runtime.uncaptured import watch_library_captures
 from cudrv.driver import checked, ffi, lib
 from cudrv.errors import DriverError, OutOfMemoryError
 
@@ -55,6 +56,7 @@ def allocate_host(context: ContextState, nbytes: int) -> int:
 def _region(
     context: ContextState, address: int, device_ptr: int, nbytes: int, owner: object
 ) -> Allocation:
+    watch_library_captures(context)
     return add_region(Allocation(context, address, nbytes, "pinned", owner), device_ptr)
 
 

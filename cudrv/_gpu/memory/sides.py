@@ -16,7 +16,6 @@ from cudrv._gpu.interop.tensors import is_tensor
 from cudrv._gpu.memory.elements import Element, HostArray, array_at, element_of, is_native
 from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE, Allocation
 from cudrv._gpu.runtime.stream_state import StreamState
-from cudrv._gpu.runtime.uncaptured import watch_library_captures
 
 if TYPE_CHECKING:
     from cudrv._gpu.memory.texture_memory import Geometry
@@ -84,7 +83,6 @@ def on_device(
         )
     if writes:
         array.mark_changed()
-        watch_library_captures(context)
     return array
 
 

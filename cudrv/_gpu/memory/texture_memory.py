@@ -14,6 +14,7 @@ from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.idle_releases import limit_waiting, released_when_idle
 from cudrv._gpu.runtime.ordering import Allocation
 from cudrv._gpu.runtime.scopes import relaxed
+from cudrv._gpu.runtime.uncaptured import watch_library_captures
 from cudrv.driver import ffi, lib
 from cudrv.enums import DeviceAttribute
 
@@ -88,6 +89,7 @@ def allocate_texture(context: ContextState, geometry: Geometry, sampling: Any) -
     description.Flags |= has_surface * lib.CUDA_ARRAY3D_SURFACE_LDST
     objects: list[tuple[Callable[[int], object], int]] = []
     with context.current(), relaxed():
+        watch_library_captures(context)
         reclaim(context)
         limit_waiting(context)
         create = partial(call_in, context, "cuArray3DCreate_v2", description)

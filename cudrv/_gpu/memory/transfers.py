@@ -20,16 +20,10 @@ from cudrv._gpu.memory.staging import SMALLEST_STAGED, staged_copy
 from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.host_functions import after_wait, failures
 from cudrv._gpu.runtime.libraries import increment_versions
-from cudrv._gpu.runtime.ordering import (
-    NOT_ON_DEVICE,
-    Allocation,
-    Operand,
-    held,
-    run,
-    would_be_captured,
-)
+from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE, Allocation, Operand, held, would_be_captured
 from cudrv._gpu.runtime.stream_state import StreamState
 from cudrv._gpu.runtime.timeline import has_host_functions
+from cudrv._gpu.runtime.work import run
 from cudrv.driver import checked, ffi
 from cudrv.errors import OutOfMemoryError
 

@@ -10,8 +10,9 @@ from typing import Any
 from cudrv._gpu.runtime.calls import call_in
 from cudrv._gpu.runtime.capture import Capture, position
 from cudrv._gpu.runtime.context_state import ContextState
-from cudrv._gpu.runtime.ordering import Operand, run
+from cudrv._gpu.runtime.ordering import Operand
 from cudrv._gpu.runtime.scopes import relaxed
+from cudrv._gpu.runtime.work import run
 from cudrv.driver import checked, ffi, lib
 from cudrv.driver._errors import driver_error
 from cudrv.errors import Error

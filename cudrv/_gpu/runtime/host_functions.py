@@ -18,10 +18,11 @@ from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.context_wait import sees_capture, wait_for_context
 from cudrv._gpu.runtime.handles import Finalised, backlog, collect
 from cudrv._gpu.runtime.idle_releases import host_function_gate
-from cudrv._gpu.runtime.ordering import Operand, held, run
+from cudrv._gpu.runtime.ordering import Operand, held
 from cudrv._gpu.runtime.stream_state import StreamState
 from cudrv._gpu.runtime.threads import host_function_threads, this_thread
 from cudrv._gpu.runtime.timeline import live_timelines
+from cudrv._gpu.runtime.work import run
 from cudrv.driver import ffi
 from cudrv.driver._errors import fatal
 from cudrv.errors import Error

@@ -14,19 +14,21 @@ from cudrv.driver import lib
 NO_STREAM = -1
 _Getter = Callable[[int], Any]
 
-stream_getters: dict[str, tuple[object, _Getter]] = {}
-"""By a library's name, its module and a function that gives its current stream on a device.
+stream_getters: dict[str, tuple[object, _Getter, object]] = {}
+"""By a library's name, its module, a function that gives its current stream, and a shortcut for C.
 
-The function returns a handle, or an object whose `ptr` is one.
+The function takes a device, and returns a handle or an object whose `ptr` is one. The shortcut is
+DLPack's exchange table, or the globals of a `torch.cuda` that has not started, or `None`.
 """
 
 
-def _torch_getter(torch: Any) -> _Getter:
+def _torch_getter(torch: Any) -> tuple[_Getter, object]:
     cuda = torch.cuda
     if not cuda.is_initialized():  # Asking it for a stream would create a context.
-        return partial(_ask_torch_once_started, cuda)
+        return partial(_ask_torch_once_started, cuda), vars(cuda)
     raw: _Getter | None = getattr(getattr(torch, "_C", None), "_cuda_getCurrentRawStream", None)
-    return raw or (lambda ordinal: cuda.current_stream(ordinal).cuda_stream)
+    table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    return raw or (lambda ordinal: cuda.current_stream(ordinal).cuda_stream), table
 
 
 def _ask_torch_once_started(cuda: Any, ordinal: int) -> int:
@@ -36,13 +38,13 @@ def _ask_torch_once_started(cuda: Any, ordinal: int) -> int:
     return library_stream("torch", ordinal)
 
 
-def _cupy_getter(cupy: Any) -> _Getter:
+def _cupy_getter(cupy: Any) -> tuple[_Getter, object]:
     getter: _Getter = cupy.cuda.get_current_stream
     try:
         getter(0)
     except RuntimeError:  # Its CUDA runtime cannot start, which must not stop cudrv.
-        return lambda _: NO_STREAM
-    return getter
+        return lambda _: NO_STREAM, None
+    return getter, None
 
 
 _FINDERS = {"torch": _torch_getter, "cupy": _cupy_getter}
@@ -60,7 +62,7 @@ def library_stream(name: str, ordinal: int) -> int:
         return NO_STREAM
     if known is None or known[0] is not module:
         try:
-            known = stream_getters[name] = module, _FINDERS[name](module)
+            known = stream_getters[name] = module, *_FINDERS[name](module)
         except AttributeError:  # It is still being imported.
             return NO_STREAM
     answer = known[1](ordinal)

@@ -1,4 +1,4 @@
-"""The steps around every piece of work: wait for its dependencies, submit it, and record it.
+"""Making work wait for its dependencies, and recording it for the work that follows.
 
 A use of an allocation waits for every earlier one that overlaps it on another stream, unless both
 only read. For another library's array, or one of ours that is `exported`, our stream waits for the
@@ -9,17 +9,16 @@ the work.
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from cudrv._gpu.core import accelerated, core
+from cudrv._gpu.core import core
 from cudrv._gpu.runtime.context_state import primary_context
 from cudrv._gpu.runtime.foreign_graphs import keep_for_graph
-from cudrv._gpu.runtime.libraries import NO_STREAM, increment_versions, library_streams
+from cudrv._gpu.runtime.libraries import NO_STREAM, library_streams
 from cudrv._gpu.runtime.stream_state import DEFAULT_STREAM, StreamState, existing_stream
 from cudrv._gpu.runtime.timeline import COLLECT_AT_WEIGHT, Timeline
-from cudrv.errors import DriverError, Error
+from cudrv.errors import DriverError
 
 Allocation: TypeAlias = core.Allocation
 Borrowed: TypeAlias = core.Borrowed
@@ -31,8 +30,6 @@ UNKNOWN_STREAM = -2
 BY_NAME = -1, 0
 """The addresses that stand for a kernel's use of a variable by its name. See `overlaps`."""
 
-watchers: list[Callable[[StreamState], Sequence[Operand]]] = []
-"""Each is told the stream of every piece of work, and may give the work more operands."""
 open_captures: list[Any] = []
 """The captures in progress. Each may refuse work, on its streams or beside them."""
 
@@ -45,11 +42,6 @@ def held(thing: object, nbytes: int = 0) -> Operand:
 def ordered_with(stream: StreamState) -> Operand:
     """An operand that only orders the work with a library's current stream, both ways."""
     return Borrowed(None, None, stream.context.ordinal, stream.value, True), 0, 0, False
-
-
-def watched(stream: StreamState) -> list[Operand]:
-    """The operands that the `watchers` add to work on `stream`."""
-    return [operand for watcher in watchers[:] for operand in watcher(stream)]
 
 
 def overlaps(first: int, last: int, start: int, stop: int) -> bool:
@@ -73,12 +65,6 @@ def by_memory(operands: Iterable[Operand]) -> list[tuple[Allocation | None, int,
         if is_theirs:
             found.append((None, start, stop, writes))
     return found
-
-
-def check_captures(stream: StreamState, operands: Sequence[Operand]) -> None:
-    """Raise if one of the `open_captures` refuses this work."""
-    for capture in open_captures[:]:
-        capture.check_work(stream, operands)
 
 
 def conflicts(
@@ -261,38 +247,6 @@ def _give_to_graph(stream: StreamState, operands: Sequence[Operand]) -> None:
         elif memory.ordinal == NOT_ON_DEVICE:
             kept.append(memory.owner)
     keep_for_graph(stream.value, kept)
-
-
-@accelerated
-def run(
-    stream: StreamState,
-    operands: Sequence[Operand],
-    submit: Callable[[], object] | None,
-    is_launch: bool = False,
-) -> None:
-    """Call `submit`, which queues work on `stream`, in order with the other uses of `operands`.
-
-    Work that `is_launch` gets no fence of its own. Nor does a copy that the host waits for.
-    """
-    with stream.context.current():
-        if open_captures:
-            check_captures(stream, operands)
-        if watchers:
-            operands = [*operands, *watched(stream)]
-        joined = order(stream, operands)
-        try:
-            if submit is not None:
-                submit()
-            stamp(stream, operands, joined, is_launch)
-        except BaseException as error:
-            # The work may have been queued all the same, and stamping twice does no harm.
-            if stream.timeline.capture is None or not isinstance(error, Exception):
-                with contextlib.suppress(Error):
-                    stamp(stream, operands, joined, is_launch)
-            raise
-    for memory, _, _, _ in operands:
-        if type(memory) is Borrowed and memory.is_changed and stream.timeline.capture is None:
-            increment_versions([memory.source])
 
 
 def follow(stream: StreamState, allocation: Allocation, start: int, stop: int) -> None:

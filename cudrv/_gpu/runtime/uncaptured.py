@@ -10,7 +10,7 @@ from threading import get_ident, local
 from cudrv._gpu.core import core
 from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.foreign_graphs import capture_of
-from cudrv._gpu.runtime.libraries import side_streams
+from cudrv._gpu.runtime.libraries import NO_STREAM, side_streams
 from cudrv._gpu.runtime.ordering import (
     Allocation,
     Borrowed,
@@ -95,10 +95,10 @@ class _LibraryCapture(core.Capture):
             self._uncaptured.add_writes(self._uncaptured.among(operands))
 
 
-def _library_captures(context: ContextState) -> list[int]:
+def _library_captures(context: ContextState, but: int = NO_STREAM) -> list[int]:
     """The ids of the captures that the libraries, and not cudrv, have on their current streams."""
     handles = side_streams(context)
-    ours = handles and [each.origin.value for each in open_captures[:] if each.is_here()]
+    ours = handles and [but, *(each.origin.value for each in open_captures[:] if each.is_here())]
     return [found[0] for each in handles if each not in ours and (found := capture_of(each))]
 
 
@@ -106,12 +106,13 @@ def _watched() -> list[_LibraryCapture]:
     return [each for each in open_captures[:] if isinstance(each, _LibraryCapture)]
 
 
-def watch_library_captures(context: ContextState) -> None:
-    """Begin to check this thread's work if a library is capturing. A launch cannot afford to ask.
+def watch_library_captures(context: ContextState, but: int = NO_STREAM) -> None:
+    """Begin to check this thread's work if a library is capturing a stream other than `but`.
 
-    The capture's earlier arrays need no check, since later work on them joins the capture.
+    Work on the captured stream need not ask, since later work on its arrays joins the capture. An
+    allocation asks first, so that it counts as made in the block.
     """
-    for capture_id in _library_captures(context):
+    for capture_id in _library_captures(context, but):
         if all((each.thread, each.capture_id) != (get_ident(), capture_id) for each in _watched()):
             forget_ended_captures()
             open_captures.append(_LibraryCapture(context, capture_id))
@@ -131,7 +132,7 @@ def _add(operands: Iterable[Operand], ranges: _Ranges, forbidden: _Ranges) -> No
                 "The capture uses an array that this block also writes on a stream outside the "
                 "capture. That write runs once, now, and is not part of the graph. Queue it on the "
                 "captured stream or a fork() of it, or move it before or after the capture. In "
-                "PyTorch's or CuPy's capture, give its current stream to ctx.wrap_stream. If a "
+                "PyTorch's or CuPy's capture, that is ctx.wrap_stream of its current stream. If a "
                 "kernel only reads the array, declare its parameter const or load it with writes=."
             )
     for memory, start, stop, _ in uses:
