@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import cudrv
+from cudrv._gpu.interop.tensors import find_layout
 from tests.support.real_kernels import RealKernels, compiled_kernels
 from tests.support.scripts import run_script
 
@@ -187,10 +188,11 @@ def test_what_would_break_a_capture_is_refused(ctx, torch, real_kernels, stream)
     assert (ours.numpy() == 2).all()
 
 
-def test_a_write_is_not_left_out_of_a_librarys_capture(library, real_kernels, stream):
+@pytest.mark.parametrize("is_kernel", [True, False])
+def test_a_write_is_not_left_out_of_a_librarys_capture(library, real_kernels, stream, is_kernel):
     x, out = stream.alloc_zeros(N, "float32"), library.zeros()
     with library.capture() as graph:
-        stream.fill(x, 1)
+        real_kernels.fill(x, 1, on=stream) if is_kernel else stream.fill(x, 1)
         with pytest.raises(ValueError, match="runs once, now"):
             real_kernels.twice(out, x)
         real_kernels.twice(out, stream.clone_htod(np.full(N, 3, "float32")))
@@ -202,6 +204,20 @@ def test_a_write_is_not_left_out_of_a_librarys_capture(library, real_kernels, st
         real_kernels.twice(out, x)
     stream.fill(x, 9), graph.replay()
     assert library.values(out) == {4}
+
+
+@pytest.mark.parametrize("kind", ["pinned", "texture"])
+def test_a_table_may_be_made_in_a_librarys_capture(ctx, library, real_kernels, stream, kind):
+    threes, out = stream.clone_htod(np.full(N, 3, "float32")), library.zeros()
+    with library.capture() as graph:
+        if kind == "pinned":
+            stream.memcpy_dtoh(threes, table := ctx.alloc_pinned(N, "float32"))
+            real_kernels.twice(out, table)
+        else:
+            stream.memcpy_dtod(threes, table := stream.new_texture(np.ones(N, "float32")))
+            ctx.wrap_stream(library.current()).memcpy_dtod(table, out)
+    graph.replay()
+    assert library.values(out) == {6 if kind == "pinned" else 3}
 
 
 def test_branches_are_ordered_by_an_array_and_its_export(torch, real_kernels, stream):
@@ -291,18 +307,26 @@ def test_autograd_is_not_disturbed_by_a_read_or_a_refusal(torch, real_kernels, s
     assert weight.grad.sum().item() == N
 
 
-def test_a_negative_view_and_freed_storage_are_refused(torch, real_kernels, stream):
+@pytest.mark.parametrize("kept", [0, 4 * N - 4])
+def test_a_negative_view_and_shrunken_storage_are_refused(torch, real_kernels, stream, kept):
     out, whole = torch.ones(N, device="cuda"), torch.ones(2 * N, device="cuda")
     real_kernels.twice(out, whole)
     with pytest.raises(ValueError, match="lazy conjugate or negative"):
         real_kernels.twice(out, torch._neg_view(whole))
     views = whole[:N], whole[N:]
-    whole.untyped_storage().resize_(0)
+    whole.untyped_storage().resize_(kept)
     for view in views:
         with pytest.raises(ValueError, match="no memory"):
             stream.clone_dtod(view)
         with pytest.raises(ValueError, match="no memory"):
             real_kernels.twice(out, view)
+    whole.untyped_storage().resize_(4 * N)
+    real_kernels.twice(out, views[0].fill_(3))
+    assert (out == 6).all()
+
+
+def test_the_fields_of_a_tensor_are_found(torch):
+    assert find_layout(torch.ones(N, device="cuda")[3:]) is not None
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])

@@ -30,19 +30,19 @@ typedef enum { FAILED = -1, DONE, NEEDS_PYTHON } Outcome;
     X(is_checking_bounds) X(main_thread) X(map_devices) X(map_elements) X(modules) X(ndarray)      \
     X(no_change) X(order) X(prepare) X(prototypes) X(recent_launches) X(refusal)                   \
     X(release_allocation) X(resolve_stream) X(stamp) X(stream_attributes) X(host_function_threads) \
-    X(Tensor) X(current_task) X(increment_versions) X(keep_for_graph) X(negative_bit)              \
-    X(library_stream) X(open_blocks) X(stream_getters) X(watched) X(watchers) X(wait_after_launch) \
-    X(written) X(parent_extent) X(is_sanitized) X(Context) X(spare_block) X(open_captures)         \
-    X(check_captures) X(check_green) X(watch_library_captures)
+    X(Tensor) X(current_task) X(increment_versions) X(keep_for_graph) X(tensor_layout)             \
+    X(holds_its_values) X(library_stream) X(open_blocks) X(stream_getters) X(watched) X(watchers)  \
+    X(wait_after_launch) X(written) X(parent_extent) X(is_sanitized) X(Context) X(spare_block)     \
+    X(open_captures) X(check_captures) X(check_green) X(watch_library_captures)
 
 /* The names of attributes, keys and parameters. */
 #define NAMES(X)                                                                                   \
     X(asyncio) X(cupy) X(device_index) X(__cuda_stream__) X(__dlpack__) X(_c_contiguous)           \
     X(acquire) X(array) X(bind) X(block_dim) X(block_size) X(blocking) X(collect) X(config)        \
     X(copy) X(data) X(device_id) X(dl_device) X(dst) X(dtype) X(event) X(freeze) X(function)       \
-    X(grid_dim) X(index) X(is_neg) X(is_ready) X(max_version) X(n) X(new_event) X(ptr) X(release)  \
-    X(rules) X(shape) X(shared_mem_bytes) X(size) X(src) X(stream) X(timing) X(torch) X(value)     \
-    X(wait) X(_box) X(_described) X(box) X(cluster_dim) X(cooperative) X(l2_promotion) X(priority) \
+    X(grid_dim) X(index) X(is_ready) X(max_version) X(n) X(new_event) X(ptr) X(release) X(rules)   \
+    X(shape) X(shared_mem_bytes) X(size) X(src) X(stream) X(timing) X(torch) X(value) X(wait)      \
+    X(_box) X(_described) X(box) X(cluster_dim) X(cooperative) X(l2_promotion) X(priority)         \
     X(programmatic_dependent) X(swizzle) X(is_reusable) X(pinned) X(address) X(check_branches)     \
     X(_state) X(_initialized)
 

@@ -3,7 +3,6 @@
 #include "dlpack.h"
 
 enum { CUPY_READER = 1, JAX_READER }; /* As in readers.py. */
-#define LARGEST_OFFSET ((int64_t)1 << 40)
 
 static void describe(Array *array, PyObject *value, int64_t ptr, int64_t nbytes, int64_t ordinal) {
     array->device_ptr = ptr;
@@ -37,24 +36,23 @@ static bool is_true(PyObject *answer) {
     return answer == Py_True;
 }
 
-/* See tensors.find_negative_bit. */
-static Outcome check_not_negated(PyObject *value) {
-    int64_t place[3];
-    if (unpack_numbers(shared.negative_bit, 0, 3, place))
-        return ((int64_t **)value)[place[0]][place[1]] & place[2] ? NEEDS_PYTHON : DONE;
-    PyObject *answer = CALL_METHOD(value, names.is_neg);
-    Py_XDECREF(answer);
-    return answer == Py_False ? DONE : leave_to_python();
-}
+/* From tensors.find_layout. All but the bit are indices of words. */
+typedef struct {
+    uint64_t impl, keys, negative_bit, storage, data, nbytes;
+} TensorLayout;
 
-/* DLPack shows neither a lazy negative nor freed storage, whose views have mere offsets. */
-static Outcome check_tensor(PyObject *value, int64_t ptr) {
-    Outcome outcome = check_not_negated(value);
-    if (outcome || ptr >= LARGEST_OFFSET) return outcome;
-    int code, asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE, memory_type = 0;
-    void *answer = &memory_type;
-    ASK(code, cuPointerGetAttributes, 1, &asked, &answer, ptr);
-    return code || !memory_type ? NEEDS_PYTHON : DONE;
+/* tensors.holds_its_values. DLPack shows neither a lazy negative nor a storage that has shrunk. */
+static Outcome check_tensor(PyObject *value, int64_t stop) {
+    if (!PyBytes_CheckExact(shared.tensor_layout))
+        return is_true(PyObject_CallFunction(shared.holds_its_values, "OL", value, (long long)stop))
+                   ? DONE
+                   : leave_to_python();
+    const TensorLayout *at = (const TensorLayout *)PyBytes_AsString(shared.tensor_layout);
+    const uint64_t *impl = ((const uint64_t **)value)[at->impl];
+    const uint64_t *storage = (const uint64_t *)(uintptr_t)impl[at->storage];
+    bool reaches = storage && storage[at->data] &&
+                   (uint64_t)stop <= storage[at->data] + storage[at->nbytes];
+    return reaches && !(impl[at->keys] & at->negative_bit) ? DONE : NEEDS_PYTHON;
 }
 
 /* ArrayView.operand: the elements from the first to the last, or 0 if a stride is negative. */
@@ -89,7 +87,7 @@ static Outcome read_table(Work *work, ContextRecord *context, const ExchangeTabl
     if (table->borrow(value, &tensor)) return leave_to_python();
     Outcome outcome = read_tensor(context, &tensor, value, may_be_strided, array);
     array->is_tensor = shared.Tensor && is_record(value, (PyTypeObject *)shared.Tensor);
-    if (!outcome && array->is_tensor) outcome = check_tensor(value, array->device_ptr);
+    if (!outcome && array->is_tensor) outcome = check_tensor(value, array->operand.stop);
     if (outcome) return outcome;
     if (work->table != table) {
         work->table = NULL;

@@ -10,9 +10,7 @@ from cudrv._gpu.core import core
 from cudrv._gpu.interop import dlpack
 from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.interop.readers import Reader, reader_for
-from cudrv._gpu.interop.tensors import (
-    storage_of,
-)
+from cudrv._gpu.interop.tensors import storage_reaches
 from cudrv._gpu.memory.host_regions import address_info
 from cudrv._gpu.runtime.context_state import ContextState, primary_context
 from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE, Borrowed, Operand
@@ -74,11 +72,10 @@ def read_array(source: Any, context: ContextState, stream: StreamState | None) -
             raise TypeError(problem)
         reader = _readers[kind] = reader_for(source)
     array = reader(source, context, stream)
-    storage = storage_of(source)
-    if array.nbytes and not (array.ptr and (storage is None or storage.nbytes())):
+    if array.nbytes and not (array.ptr and storage_reaches(source, array.operand(False)[2])):
         raise ValueError(
-            f"The {kind.__name__} has no memory: its data pointer is null, or its storage has "
-            "been resized to 0. Pass it while its storage is allocated."
+            f"The {kind.__name__} has no memory for its elements: its data pointer is null, or its "
+            "storage has been resized to less than it needs. Pass it while that is allocated."
         )
     if array.ordinal == context.ordinal and array.nbytes and not context.is_primary:
         info = address_info(context, array.ptr)

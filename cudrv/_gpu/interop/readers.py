@@ -15,7 +15,8 @@ from cudrv._gpu.core import share
 from cudrv._gpu.interop import dlpack
 from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.interop.tensors import (
-    find_negative_bit,
+    find_layout,
+    holds_its_values,
     is_export_only,
     is_tensor,
     refuse_lazy,
@@ -51,8 +52,8 @@ def reader_for(source: Any) -> Reader:
             if is_export_only(source):
                 return partial(_from_wrapper, table)
             faster = getattr(sys.modules.get("torch._C"), "_increment_version", increment_versions)
-            share(Tensor=sys.modules["torch"].Tensor, increment_versions=faster)
-            share(negative_bit=find_negative_bit(source))
+            share(tensor_layout=find_layout(source), holds_its_values=holds_its_values)
+            share(increment_versions=faster, Tensor=sys.modules["torch"].Tensor)
         elif hasattr(kind, "__cuda_array_interface__") and not _is_a(kind, "cupy", "ndarray"):
             return partial(_from_table_and_interface, table)
         native_readers[kind] = ctypes.addressof(table)

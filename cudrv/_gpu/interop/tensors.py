@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 import sys
 from typing import Any
 
 _export_only: dict[type, bool] = {}
 _IMPL_WORDS = 24  # No TensorImpl is smaller.
+_SAMPLE_BYTES = 12345
 
 
 def is_tensor(value: object) -> bool:
@@ -43,19 +45,41 @@ def refuse_lazy(array: Any) -> None:
         )
 
 
-def find_negative_bit(tensor: Any) -> tuple[int, int, int] | None:
-    """Where the C core can see that a tensor is negated, since `is_neg` slows a launch by a tenth.
+def storage_reaches(array: Any, stop: int) -> bool:
+    """Whether a tensor's storage, which can shrink under its views, extends to this address."""
+    storage = storage_of(array)
+    if storage is None:
+        return True
+    nbytes: int = storage.nbytes()
+    return nbytes > 0 and stop <= storage.data_ptr() + nbytes
 
-    That is the index of the `TensorImpl`'s address in the object, the index of the dispatch keys in
-    that, and the bit. Each is found by its value. It is `None` if this PyTorch does not show them.
+
+def holds_its_values(tensor: Any, stop: int) -> bool:
+    """The C core's two tests of a tensor that ends at `stop`, if `find_layout` has no answer."""
+    return not tensor.is_neg() and storage_reaches(tensor, stop)
+
+
+def find_layout(tensor: Any) -> bytes | None:
+    """Where the C core can make those tests itself, since calls would slow a launch by a third.
+
+    It is the `TensorLayout` of readers.c, or `None` if this PyTorch does not show its fields. Each
+    field is found by its value.
     """
     try:
-        private = sys.modules["torch"]._C
-        impl, keys = tensor._cdata, private._dispatch_keys(tensor).raw_repr()
-        bit = private.DispatchKeySet(private.DispatchKey.Negative).raw_repr()
-        in_object = _words(id(tensor), private.TensorBase.__basicsize__ // 8).index(impl)
-        return in_object, _words(impl, _IMPL_WORDS).index(keys), bit
-    except (AttributeError, TypeError, ValueError):
+        torch = sys.modules["torch"]
+        private, sample = torch._C, torch.UntypedStorage(_SAMPLE_BYTES, device="cpu")
+        in_object = _words(id(tensor), private.TensorBase.__basicsize__ // 8)
+        in_impl, in_storage = _words(tensor._cdata, _IMPL_WORDS), _words(sample._cdata, 8)
+        return struct.pack(
+            "6Q",
+            in_object.index(tensor._cdata),
+            in_impl.index(private._dispatch_keys(tensor).raw_repr()),
+            private.DispatchKeySet(private.DispatchKey.Negative).raw_repr(),
+            in_impl.index(tensor.untyped_storage()._cdata),
+            in_storage.index(sample.data_ptr()),
+            in_storage.index(_SAMPLE_BYTES),
+        )
+    except (AttributeError, RuntimeError, TypeError, ValueError):
         return None
 
 
