@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self, Unpack
 
 from cudrv._gpu.core import accelerated
-from cudrv._gpu.interop.arrays import is_foreign
+from cudrv._gpu.interop.arrays import is_foreign, lender_of
 from cudrv._gpu.interop.streams import AnyStream, resolve_stream
 from cudrv._gpu.memory import exports, pinned, pool
 from cudrv._gpu.memory.elements import HostArray, Shape, checked_shape, element_of
@@ -286,10 +286,10 @@ class Context(Resource[ContextState]):
     ) -> DeviceArray:
         """Wrap device memory that other code allocated in a `DeviceArray`, which never frees it.
 
-        The array keeps `owner` alive until the work on it has finished. If that is the array whose
-        memory this is, of cudrv, PyTorch or CuPy, their work is ordered. Otherwise wrap an
-        allocation once and slice the result, because separate wrappers are not. As with any raw
-        address, a write to it changes no autograd version, and is not refused for a JAX array.
+        The array keeps `owner` alive until the work on it has finished, and is ordered with other
+        wrappers of the same addresses. If the memory is an array's, pass that as `owner`. Work on
+        the two is then ordered, and a write follows the owner's rules: autograd sees it, and it is
+        refused for a JAX array.
         """
         element, ptr = element_of(dtype), integer(ptr, "ptr", 0, 2**63 - 1)
         extents, nbytes = checked_shape(shape, element)
@@ -299,7 +299,9 @@ class Context(Resource[ContextState]):
             if whole.context is self._live() and 0 <= ptr - whole.ptr <= whole.nbytes - nbytes:
                 return owner._view(extents, element, ptr - owner._ptr)
         allocation = wrapped(self._live(), ptr, nbytes, owner)
-        allocation.exported = owner is not None and is_foreign(owner)
+        if owner is not None and is_foreign(owner):
+            allocation.exported, allocation.lender = True, lender_of(owner, allocation.context)
+            allocation.owner = owner, allocation.lender  # Only that keeps JAX's buffer in place.
         return whole_array(allocation, extents, element)
 
     def wrap_stream(self, foreign: AnyStream | int) -> Stream:

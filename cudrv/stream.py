@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cudrv._gpu.core import accelerated
+from cudrv._gpu.interop.array_view import lender_changes
 from cudrv._gpu.interop.arrays import read_own
 from cudrv._gpu.interop.streams import AnyStream, resolve_stream
 from cudrv._gpu.interop.using import using
@@ -160,7 +161,7 @@ class Stream(Resource[StreamState]):
             self.fill(array, bytes(target.element.size))
         elif target.nbytes:
             fill = partial(checked.cuMemsetD8Async, target.ptr, 0, target.nbytes, state.value)
-            run(state, [target.operand(True)], fill)
+            run(state, [target.operand(True), *lender_changes(target.memory)], fill)
 
     def clone_htod(self, host: HostData) -> DeviceArray:
         """Copy a NumPy array or a buffer into a new device array of the same shape and type.

@@ -39,6 +39,47 @@ def test_only_a_certain_write_gives_a_tensor_a_new_version(ctx, stream, kernels,
     ctx.synchronize()
 
 
+def test_a_write_to_a_wrapper_of_a_tensor_gives_it_a_new_version(ctx, stream, kernels, torch):
+    tensor, ours = torch.Tensor(ctx), stream.alloc(4, "float32")
+    wrapper = ctx.wrap_array(tensor.ptr + 16, 4, "float32", tensor)
+    write = kernels.taking("float*", writes=[0])
+    with stream.capture() as graph:
+        write(wrapper)
+    with stream.capture() as filling:
+        stream.fill(wrapper, 1)
+    for call in 2 * [
+        lambda: write(wrapper),
+        lambda: write(wrapper[1:], on=stream),
+        lambda: stream.memcpy_dtod(ours, wrapper),
+        lambda: stream.memcpy_htod(np.ones(4, "float32"), wrapper),
+        lambda: stream.memset_zeros(wrapper),
+        lambda: stream.fill(wrapper, 1),
+        graph.launch,
+        filling.launch,
+    ]:
+        tensor.version = 0
+        call()
+        assert tensor.version == 1
+    with stream.using(wrapper):
+        kernels.read(wrapper), kernels.write(wrapper), wrapper.numpy()  # That pointer only escapes.
+    assert tensor.version == 1
+    ctx.synchronize()
+
+
+def test_a_wrapper_of_a_jax_array_is_only_read(driver, ctx, stream, kernels):
+    array = libraries.JaxArray(ctx)
+    wrapper, deletions = ctx.wrap_array(array.ptr, 8, "float32", array), foreign.deletions()
+    for write in 2 * [kernels.write, stream.memset_zeros, lambda x: stream.fill(x[:2], 1)]:
+        with pytest.raises(ValueError, match="read-only"):
+            write(wrapper)
+    with driver.hold(stream):
+        kernels.read(wrapper, on=stream)
+        del wrapper
+        assert foreign.deletions() == deletions
+    stream.synchronize()
+    assert foreign.deletions() == deletions + 1
+
+
 def test_a_structs_written_field_gets_a_new_version(ctx, torch):
     kernels = VariableKernels(ctx)
     flag, out = (torch.Tensor(ctx, dtype="int32") for _ in range(2))

@@ -274,8 +274,8 @@ def test_a_dropped_pinned_array_outlasts_pytorchs_copy(ctx, torch, hold):
     assert tensor[:, 0].tolist() == list(range(300))
 
 
-@pytest.mark.parametrize("how", ["launch", "graph", "copy", "fill", "download", "pinned"])
-def test_autograd_sees_a_write(torch, real_kernels, stream, how):
+@pytest.mark.parametrize("how", ["launch", "graph", "copy", "fill", "download", "pinned", "wrap"])
+def test_autograd_sees_a_write(ctx, torch, real_kernels, stream, how):
     device = "cpu" if how in ("download", "pinned") else "cuda"
     weight, ones = torch.ones(N, device=device, requires_grad=True), np.ones(N, "float32")
     saved = torch.ones(N, device=device, pin_memory=how == "pinned")
@@ -285,6 +285,7 @@ def test_autograd_sees_a_write(torch, real_kernels, stream, how):
         "graph": graph.launch,
         "copy": lambda: stream.memcpy_htod(ones, saved),
         "fill": lambda: stream.fill(saved, 5),
+        "wrap": lambda: real_kernels.fill(ctx.wrap_array(saved.data_ptr(), 8, "float32", saved), 5),
         "download": lambda: stream.memcpy_dtoh(stream.clone_htod(ones), saved),
     }.get(how, lambda: real_kernels.fill(saved[8:], 5))
     for _ in range(2):
@@ -395,6 +396,9 @@ def test_jaxs_rules_hold(ctx):
                 return str(error)
 
         print("read-only" in str(refusal(lambda: twice.launch(config, make(), out, 256))))
+        x = make()
+        wrapper = ctx.wrap_array(x.unsafe_buffer_pointer(), 256, "float32", x)
+        print("read-only" in str(refusal(lambda: twice.launch(config, wrapper, out, 256))))
 
         def callback(context, result, x):
             print("cudrv.jax" in str(refusal(lambda: twice.launch(config, result, x, 256))))
@@ -405,4 +409,4 @@ def test_jaxs_rules_hold(ctx):
     pytest.importorskip("jaxlib")
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     result = run_script(script, compiled_kernels(), driver="real", env=environment, timeout=120)
-    assert result.stdout.splitlines() == ["2.0", "2.0", "101.0", "True", "True", "2.0"]
+    assert result.stdout.splitlines() == ["2.0", "2.0", "101.0", "True", "True", "True", "2.0"]

@@ -166,3 +166,18 @@ def test_a_polled_flag_stays_alive_and_what_is_beside_it_stays_ordered(driver, c
         kernels.wait_for_flag(flag, result, on=stream)
         flag = None
         assert ctx.alloc_pinned(1 << 20, "int32").ctypes.data != address
+
+
+@pytest.mark.parametrize("owner", [type(None), object])
+def test_two_wrappers_of_one_address_are_ordered(ctx, kernels, stream, waits, owner):
+    whole = stream.alloc(8, "float32")
+
+    def using(kernel, start, stop):
+        return lambda on: kernel(
+            ctx.wrap_array(whole.ptr + 4 * start, stop - start, "float32", owner()), on=on
+        )
+
+    assert waits(using(kernels.write, 0, 5), using(kernels.read, 4, 8))
+    assert waits(using(kernels.read, 2, 3), using(kernels.write, 0, 8))
+    assert not waits(using(kernels.write, 0, 4), using(kernels.write, 4, 8))
+    assert not waits(using(kernels.read, 0, 8), using(kernels.read, 0, 8))

@@ -141,3 +141,12 @@ def test_each_task_has_its_own_block(ctx, real_kernels, hold, stream, other):
         asyncio.run(both())
         assert stream.clone_dtoh(first)[0] == 1
     assert second.item() == 1
+
+
+def test_two_wrappers_of_one_address_are_ordered(ctx, real_kernels, hold, stream, other):
+    memory, out = stream.alloc_zeros(N, "float32"), other.alloc_zeros(N, "float32")
+    ctx.synchronize()
+    with hold(stream):
+        real_kernels.fill(ctx.wrap_array(memory.ptr, N, "float32"), 3, on=stream)
+        real_kernels.twice(out, ctx.wrap_array(memory.ptr, N, "float32", [memory]), on=other)
+    assert (out.numpy() == 6).all()

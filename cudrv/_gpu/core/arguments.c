@@ -63,7 +63,7 @@ static inline bool is_plain(const View *array, const ContextRecord *context) {
 
 static inline Outcome bind_own_array(Work *work, const Rule *rule, View *array, int64_t bit,
                                      char *out) {
-    if (pack_address(rule, bit, array->_ptr, out) ||
+    if (pack_address(rule, bit, array->_ptr, out) || (rule->writes && array->_allocation->lender) ||
         (rule->is_polled && !array->_allocation->capacity))
         return NEEDS_PYTHON;
     return add_allocation(work, array->_allocation, array->_ptr, array->_ptr + array->_nbytes,
@@ -96,6 +96,7 @@ static Outcome bind_other_array(Work *work, Signature *signature, const Rule *ru
 Outcome add_refreshed(Work *work, ContextRecord *context, const Rule *rule, PyObject *operand) {
     if (add_operand(work, operand)) return FAILED;
     Operand *kept = work->operands + work->count - 1;
+    if (rule && kept->allocation && kept->allocation->lender) return NEEDS_PYTHON;
     if (kept->allocation) return kept->allocation->context == context ? DONE : NEEDS_PYTHON;
     if (kept->ordinal < 0) return DONE;
     Array array;

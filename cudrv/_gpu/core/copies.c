@@ -44,6 +44,7 @@ static bool find_rows(const View *array, Rows *rows) {
 static Outcome add_array(Work *work, PyObject *object, bool writes, Rows *rows) {
     View *array = (View *)object;
     if (!IS_A(object, DeviceArray) || !array->_allocation || !array->_nbytes ||
+        (writes && array->_allocation->lender) ||
         array->_allocation->context != work->stream->context || !find_rows(array, rows))
         return NEEDS_PYTHON;
     int64_t span = (int64_t)((rows->height - 1) * rows->pitch + rows->width);

@@ -81,6 +81,10 @@ static inline void plan_allocation(Plan *plan, Timeline *timeline, const Operand
             plan_wait(plan, memory->allocated_on, memory->allocated_epoch);
         return;
     }
+    if (memory->alias) {
+        memory = memory->alias;
+        plan->is_unusual |= memory->count >= memory->prune_at;
+    }
     for (const Use *use = memory->uses; use < memory->uses + memory->count; use++) {
         if (use->timeline != timeline) {
             if ((operand->writes || use->writes) && overlaps(use, operand))
@@ -232,10 +236,11 @@ static Outcome stamp(Work *work, bool is_launch) {
         int64_t epoch = timeline->epoch;
         if (fences && fence(timeline, &epoch)) return FAILED;
         for (EACH_OPERAND(work)) {
-            if (each->allocation ? stamp_use(each->allocation, timeline, each->start, each->stop,
-                                             each->writes, epoch)
-                                 : needs_hold(stream, each) &&
-                                       hold(timeline, each->owner, epoch, each->stop - each->start))
+            for (Allocation *memory = each->allocation; memory; memory = memory->alias)
+                if (stamp_use(memory, timeline, each->start, each->stop, each->writes, epoch))
+                    return FAILED;
+            if (!each->allocation && needs_hold(stream, each) &&
+                hold(timeline, each->owner, epoch, each->stop - each->start))
                 return FAILED;
         }
         if (note_work(timeline, epoch)) return FAILED;

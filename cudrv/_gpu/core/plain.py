@@ -131,7 +131,8 @@ class Allocation:
     `capacity` is its size in the pool, and 0 for any other memory, which lasts as long as `owner`.
     `allocated_on` allocated it in the epoch `allocated_epoch`. Page-locked memory is at `ptr` on
     the host and at `device_ptr` on a device. Another library or its graph may be using memory that
-    is `exported`.
+    is `exported`. Wrappers of raw addresses may overlap, so they also note their uses on an `alias`
+    that they share. The `lender` of one describes its owner, if that is a tensor or read-only.
     """
 
     is_armed: ClassVar[bool] = True  # On the class, because globals may be gone at shutdown.
@@ -143,6 +144,8 @@ class Allocation:
     pitch: int = 0  # From `alloc_pitched`, which pads each `row_bytes` to this.
     row_bytes: int = 0
     allocated_on: Any = None
+    alias: Allocation | None = None
+    lender: Any = None
     serial = -1  # It is greater for one that is made later.
 
     def __init__(self, context: Any, ptr: int, nbytes: int, kind: str, owner: Any) -> None:

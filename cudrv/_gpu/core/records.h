@@ -32,7 +32,7 @@
 #define Allocation_FIELDS(N, O, M)                                                                 \
     N(ptr) N(nbytes) N(capacity) N(device_ptr) N(allocated_epoch) N(exported) N(prune_at) N(pitch) \
     N(row_bytes) N(serial) M(context, RECORD(ContextRecord)) M(allocated_on, RECORD(Timeline))     \
-    M(kind, ANY) M(owner, ANY)
+    M(kind, ANY) M(owner, ANY) M(alias, RECORD(Allocation)) M(lender, ANY)
 #define Borrowed_FIELDS(N, O, M)                                                                   \
     N(ordinal) N(stream) N(is_current) N(is_changed) M(source, ANY) M(owner, ANY)
 #define View_FIELDS(N, O, M)                                                                       \

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cudrv._gpu.interop.tensors import (
-    is_tensor,
-)
+from cudrv._gpu.interop.tensors import is_tensor
 from cudrv._gpu.memory.elements import Element, span
 from cudrv._gpu.runtime.context_state import ContextState, primary_context
-from cudrv._gpu.runtime.ordering import Allocation, Borrowed, Operand
+from cudrv._gpu.runtime.ordering import Allocation, Borrowed, Operand, held
 
 
 class ArrayView(NamedTuple):
@@ -41,3 +39,12 @@ class ArrayView(NamedTuple):
             context: ContextState = self.memory.context
             return context
         return near if self.ordinal == near.ordinal else primary_context(self.ordinal)
+
+
+def lender_changes(memory: Allocation | Borrowed) -> list[Operand]:
+    """For work that is certain to write a wrapper of a tensor, an operand that tells autograd."""
+    if isinstance(memory, Borrowed) or memory.lender is None:
+        return []
+    operand = held(memory.lender.memory.source)
+    operand[0].is_changed = True  # type: ignore[union-attr]
+    return [operand]

@@ -10,12 +10,14 @@ from cudrv._gpu.core import core
 from cudrv._gpu.interop import dlpack
 from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.interop.readers import Reader, reader_for
-from cudrv._gpu.interop.tensors import storage_reaches
+from cudrv._gpu.interop.tensors import is_tensor, storage_reaches
 from cudrv._gpu.memory.host_regions import address_info
 from cudrv._gpu.runtime.context_state import ContextState, primary_context
 from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE, Borrowed, Operand
 from cudrv._gpu.runtime.stream_state import StreamState
 
+UNREADABLE = TypeError, ValueError, BufferError, RuntimeError
+"""What reading an array raises if its library cannot describe it."""
 _readers: dict[type, Reader] = {}
 _TRACERS = {
     "Tracer": "JAX is tracing this function, so the array has no memory yet. Call the kernel "
@@ -93,8 +95,18 @@ def read_own(array: core.View) -> ArrayView:
     if memory is None or memory.kind is None:
         raise ValueError("This DeviceArray is closed. Make a new one.")
     ptr, nbytes, ordinal = array._ptr, array._nbytes, memory.context.ordinal
-    fields = memory, ptr, nbytes, array._shape, array._strides, array._element, ordinal, False
+    read_only = memory.lender is not None and memory.lender.is_read_only
+    fields = memory, ptr, nbytes, array._shape, array._strides, array._element, ordinal, read_only
     return tuple.__new__(ArrayView, fields)  # The constructor would cost as much again.
+
+
+def lender_of(owner: object, context: ContextState) -> ArrayView | None:
+    """Describe the owner of a raw address, if it is an array whose library has rules for writes."""
+    try:
+        array = read_array(owner, context, None)
+    except UNREADABLE:  # It need only keep the memory alive.
+        return None
+    return array if array.is_read_only or is_tensor(owner) else None
 
 
 def device_array(source: Any, needed_by: str) -> tuple[ArrayView, ContextState]:

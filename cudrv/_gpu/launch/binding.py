@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from cudrv._gpu.core import core
-from cudrv._gpu.interop.array_view import ArrayView
+from cudrv._gpu.interop.array_view import ArrayView, lender_changes
 from cudrv._gpu.interop.arrays import (
+    UNREADABLE,
     Pointees,
     Strided,
     is_foreign,
@@ -70,7 +71,7 @@ class Binder:
         if isinstance(value, core.Packed):
             data = exact_bytes(rule, value._bytes, value)
             _check_role(rule, value)
-            return data, tuple([self._refreshed(rule, each) for each in value._operands])
+            return data, sum([self._refreshed(rule, each) for each in value._operands], ())
         if is_aggregate(rule, value):
             return self._aggregate(rule, value)
         if _is_array(rule, value):
@@ -133,6 +134,8 @@ class Binder:
             self._check_write(rule, array)
             if memory.is_changed and ordinal == NOT_ON_DEVICE:
                 operands.append((memory, 0, 0, True))  # The others are the pinned block's.
+        elif memory.lender is not None:
+            operands += self._write_to_lender(rule, memory)
         data = ptr.to_bytes(8, "little")
         if self._watch is not None and ptr:  # Null must stay null.
             on_device = array if ptr == array.ptr else array._replace(ptr=ptr)
@@ -154,7 +157,7 @@ class Binder:
             raise Mismatch(TypeError, f"expected a device array, got {type(value).__name__}.")
         try:
             return read_array(value, self._context, self._stream)
-        except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        except UNREADABLE as error:
             raise advice.unreadable(value, error) from None
 
     def _pointees(self, rule: Rule, table: ArrayView) -> list[Operand]:
@@ -197,12 +200,12 @@ class Binder:
         operands = mapped.operands(self._context, start, stop, writes)
         return mapped.device_ptr + array.ptr - start, operands
 
-    def _refreshed(self, rule: Rule, operand: Operand) -> Operand:
+    def _refreshed(self, rule: Rule, operand: Operand) -> tuple[Operand, ...]:
         memory, context = operand[0], self._context
         if not isinstance(memory, Borrowed):
             if memory.context is not context:
                 raise advice.elsewhere(context.ordinal, memory.context.ordinal)
-            return operand
+            return operand, *self._write_to_lender(rule, memory)
         array = self.read(memory.source)
         current = array.operand(rule.may_write)
         if current[1] != operand[1]:
@@ -212,13 +215,18 @@ class Binder:
         if memory.ordinal != context.ordinal:
             raise advice.elsewhere(context.ordinal, memory.ordinal)
         self._check_write(rule, array)
-        return current
+        return (current,)
 
     def _check_write(self, rule: Rule, array: ArrayView) -> None:
         if array.is_read_only and rule.may_write:
             raise advice.read_only(rule, self._is_in_table)
         if rule.surely_writes:
             array.mark_changed()
+
+    def _write_to_lender(self, rule: Rule, memory: Any) -> list[Operand]:
+        if memory.lender is not None and memory.lender.is_read_only and rule.may_write:
+            raise advice.read_only(rule, self._is_in_table)
+        return lender_changes(memory) if rule.surely_writes else []
 
 
 def _unordered(operands: Sequence[Operand]) -> list[Operand]:

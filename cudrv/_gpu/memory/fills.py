@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from cudrv._gpu.interop.array_view import ArrayView
+from cudrv._gpu.interop.array_view import ArrayView, lender_changes
 from cudrv._gpu.memory.boxes import MAX_PITCH, Axis, Box, merged, queue_box
 from cudrv._gpu.runtime.stream_state import StreamState
 from cudrv._gpu.runtime.work import run
@@ -25,7 +25,8 @@ def fill(stream: StreamState, array: ArrayView, value: bytes) -> None:
     if array.strides is not None:  # The writes can be in any order, so sort the axes by stride.
         steps = sorted(zip(map(abs, array.strides), array.shape, strict=True))
         box = merged(len(value), [Axis(extent, step, step) for step, extent in steps if step])
-    run(stream, [operand], partial(_queue_fill, stream, array._replace(ptr=operand[1]), box, value))
+    queue = partial(_queue_fill, stream, array._replace(ptr=operand[1]), box, value)
+    run(stream, [operand, *lender_changes(array.memory)], queue)
 
 
 def _doublings(filled: int, total: int) -> Iterator[tuple[int, int]]:

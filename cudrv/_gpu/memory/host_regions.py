@@ -95,7 +95,9 @@ def wrapped(context: ContextState, ptr: int, nbytes: int, owner: object) -> Allo
                 f"The memory at {ptr:#x} is on device {info.ordinal}, not {context.ordinal}. Wrap "
                 f"it with cudrv.Context({info.ordinal})."
             )
-    return Allocation(context, ptr, nbytes, "wrapped", owner)
+    allocation = Allocation(context, ptr, nbytes, "wrapped", owner)
+    allocation.alias = default_stream(context).all_wrapped
+    return allocation
 
 
 def add_region(allocation: Allocation, device_ptr: int) -> Allocation:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from cudrv._gpu.core import accelerated, core
-from cudrv._gpu.interop.array_view import ArrayView
+from cudrv._gpu.interop.array_view import ArrayView, lender_changes
 from cudrv._gpu.interop.arrays import read_own
 from cudrv._gpu.memory.boxes import box_copy
 from cudrv._gpu.memory.elements import HostArray, array_at, is_native, span
@@ -122,6 +122,8 @@ def _transfer_dense(
         view = device._replace(memory=operands[1][0], ptr=address, strides=None)
         copy_on_devices(stream, *((view, device) if upload else (device, view)), any_strides)
         return
+    if upload:
+        operands = operands + lender_changes(memory)
     # The driver's copy of memory that is not pinned may wait for the stream, and Ctrl-C cannot end
     # that. So a small download goes through a pinned buffer, and the other such copies wait first.
     target, buffer = address, 0
@@ -236,7 +238,8 @@ def copy_on_devices(
     else:
         call = checked.cuMemcpyDtoDAsync_v2 if from_context is to_context else checked.cuMemcpyAsync
         copy = partial(call, destination.ptr, source.ptr, nbytes, stream.value)
-    run(stream, [source.operand(False), destination.operand(True)], copy)
+    operands = [source.operand(False), destination.operand(True)]
+    run(stream, operands + lender_changes(destination.memory), copy)
 
 
 def _peers(stream: StreamState, source: ContextState, destination: ContextState) -> tuple[int, ...]:

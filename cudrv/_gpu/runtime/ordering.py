@@ -73,7 +73,7 @@ def conflicts(
     """The timeline and the epoch of each unfinished use that a read or a write must come after."""
     return [
         (use.timeline, use.epoch)
-        for use in allocation.uses
+        for use in (allocation.alias or allocation).uses
         if (writes or use.writes) and overlaps(use.start, use.stop, start, stop)
         if use.epoch > use.timeline.done
     ]
@@ -168,6 +168,8 @@ def order(stream: StreamState, operands: Sequence[Operand]) -> list[StreamState]
             is_shared = True
         if len(uses) >= memory.prune_at:
             prune(memory)
+        if (alias := memory.alias) is not None and len(uses := alias.uses) >= alias.prune_at:
+            prune(alias)
         if not memory.context.tracking:
             if memory.allocated_on is not None:
                 waits.append((memory.allocated_on, memory.allocated_epoch))
@@ -228,6 +230,8 @@ def stamp(
         for memory, start, stop, writes in operands:
             if isinstance(memory, Allocation):
                 memory.stamp(timeline, start, stop, writes, epoch)
+                if memory.alias is not None:
+                    memory.alias.stamp(timeline, start, stop, writes, epoch)
             elif _needs_hold(stream, memory):
                 timeline.hold(memory.owner, epoch, stop - start)
         timeline.note_work(epoch)
