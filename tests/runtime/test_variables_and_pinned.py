@@ -181,3 +181,16 @@ def test_two_wrappers_of_one_address_are_ordered(ctx, kernels, stream, waits, ow
     assert waits(using(kernels.read, 2, 3), using(kernels.write, 0, 8))
     assert not waits(using(kernels.write, 0, 4), using(kernels.write, 4, 8))
     assert not waits(using(kernels.read, 0, 8), using(kernels.read, 0, 8))
+
+
+def test_a_graph_leaves_a_flag_between_its_writes_free(ctx, stream, waits, pinned):
+    kernels, one = VariableKernels(ctx), stream.alloc(1, "int32")
+    with stream.capture() as graph:
+        kernels.set_flag(pinned[:1]), kernels.wait_for_flag(pinned[1:2], pinned[2:3])
+
+    def write(index):
+        return lambda on: on.memcpy_dtoh(one, pinned[index : index + 1], blocking=False)
+
+    assert [waits(graph.launch, write(index)) for index in range(4)] == [True, False, True, False]
+    graph.kernels[0].set_arg(0, pinned[3:])
+    assert [waits(graph.launch, write(index)) for index in range(4)] == [False, False, True, True]

@@ -99,6 +99,17 @@ def test_a_flag_still_stops_a_running_kernel(ctx, stream, other, route):
     assert was_stopped.item() == 1
 
 
+def test_a_flag_between_a_graphs_writes_stops_its_running_kernel(ctx, stream, other):
+    kernels, words = warm(ctx), ctx.alloc_pinned(3, "int32")
+    words[:] = 0
+    with stream.capture() as graph:
+        kernels.set_flag(words[:1]), kernels.wait_for_flag(words[1:2], words[2:])
+    graph.launch()
+    kernels.set_flag(words[1:2], on=other)
+    ctx.synchronize()
+    assert words.tolist() == [1, 1, 1]
+
+
 @pytest.mark.parametrize("name", ["take_flag", "fence_for_flag"])
 def test_a_flag_stops_a_loop_that_has_no_volatile_read(ctx, stream, other, name):
     kernels, was_stopped = warm(ctx), stream.alloc_zeros(1, "int32")

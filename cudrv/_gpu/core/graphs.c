@@ -38,7 +38,8 @@ static Outcome count_operands(PyObject *table, PyObject *operands, int change) {
     for (Py_ssize_t i = 0; i < Py_SIZE(operands); i++) {
         PyObject *operand = PyTuple_GetItem(operands, i), *memory = PyTuple_GetItem(operand, 0);
         PyObject *writes = PyObject_IsTrue(PyTuple_GetItem(operand, 3)) ? Py_True : Py_False;
-        PyObject *key = PyTuple_Pack(2, memory, writes);
+        PyObject *key = PyTuple_Pack(((Allocation *)memory)->capacity ? 2 : 4, memory, writes,
+                                     PyTuple_GetItem(operand, 1), PyTuple_GetItem(operand, 2));
         if (!key) return FAILED;
         int64_t range[2] = {0}, known[2], uses = 0;
         PyObject *entry = dict_item(table, key);

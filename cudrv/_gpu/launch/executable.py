@@ -38,8 +38,9 @@ _CONDITIONAL_BYTES = 1 << 20  # What a graph counts as while its release is defe
 class Executable(core.Executable):
     """A graph that was captured from `stream`, which is `None` while it cannot be launched.
 
-    `operands` has one entry for the reads of each allocation and one for its writes, however many
-    nodes or slices there are, and `borrowed` one for each thing that is not ours. An entry is an
+    `operands` has one entry for the reads of each pooled allocation and one for its writes, however
+    many nodes or slices there are. Other memory has one for each range, since a flag between two
+    must stay free. `borrowed` has one for each thing that is not ours. An entry is an
     operand's fields and then a count of its uses. The lengths of the `unchecked` nodes, which have
     changed, are checked at the next launch. If it has parallel `branches`, so is the memory of the
     nodes in `moved`. Launches and changes hold `lock`.
@@ -115,24 +116,26 @@ class Executable(core.Executable):
     def add_operands(self, operands: Iterable[Operand]) -> None:
         """Count these among what a launch uses."""
         for memory, start, stop, writes in operands:
-            table, key = self._place(memory, start, writes)
+            table, key = self._place(memory, start, stop, writes)
             _, first, last, _, count = table.get(key) or (None, start, stop, None, 0)
             table[key] = memory, min(first, start), max(last, stop), writes, count + 1
 
     def drop_operands(self, operands: Iterable[Operand]) -> None:
         """Undo `add_operands`. A range stays as wide as it was while any use of it is left."""
-        for memory, start, _, writes in operands:
-            table, key = self._place(memory, start, writes)
+        for memory, start, stop, writes in operands:
+            table, key = self._place(memory, start, stop, writes)
             *operand, count = table[key]
             if count > 1:
                 table[key] = *operand, count - 1
             else:
                 del table[key]
 
-    def _place(self, memory: Any, start: int, writes: int) -> tuple[dict[Any, Any], object]:
+    def _place(
+        self, memory: Any, start: int, stop: int, writes: int
+    ) -> tuple[dict[Any, Any], object]:
         if isinstance(memory, Borrowed):
             return self.borrowed, (id(memory.source), start, memory.is_changed)
-        return self.operands, (memory, bool(writes))
+        return self.operands, (memory, bool(writes), *(() if memory.capacity else (start, stop)))
 
     def launch(self, stream: AnyStream | None, host_calls: Sequence[HostCall]) -> None:
         """Launch it on `stream`, or else on the stream that captured it."""
