@@ -342,7 +342,7 @@ class DeviceArray(Closable, core.View):
     def _raise_failure(self) -> None:
         """Raise the exception of a host function on a stream that has used the array."""
         for use in self._live().uses if failures else ():
-            raise_failure(use.timeline.context, use.timeline.value, use.timeline.seen)
+            raise_failure(use.timeline.context, use.timeline.value, use.timeline.serial)
 
     def _view(
         self,

@@ -51,7 +51,7 @@ class Event(Resource[EventState]):
         if backlog:
             collect()
         if failures and state.recorded:
-            raise_failure(state.context, state.stream)
+            raise_failure(state.context, state.stream, state.serial)
 
     def is_complete(self) -> bool:
         """Return whether the work before the event has finished. An unrecorded one is complete."""

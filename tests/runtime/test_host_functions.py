@@ -65,6 +65,32 @@ def test_each_exception_is_raised_once_by_its_own_stream(driver, ctx, stream):
     assert ran == [True]
 
 
+@pytest.mark.parametrize("link", ["join", "timing event", "array", "fork"])
+@pytest.mark.parametrize("wait", ["stream", "event", "copy"])
+def test_an_exception_is_raised_by_the_streams_that_follow_it(driver, ctx, stream, link, wait):
+    def follower(leader):
+        follower = leader.fork() if link == "fork" else ctx.new_stream()
+        if link == "array":
+            follower.memset_zeros(leader.alloc_zeros(1, "int32"))
+        elif link != "fork":
+            follower.wait(leader.record_event(timing=link != "join"))
+        return follower
+
+    stream.launch_host_function(int)
+    earlier = stream.fork()
+    with driver.hold(stream):
+        stream.launch_host_function(fail, "upstream")
+        last = follower(middle := follower(stream))
+    driver.drain()
+    earlier.synchronize()
+    with pytest.raises(KeyError, match="upstream"):
+        if wait == "copy":
+            last.clone_dtoh(last.alloc(1, "int32"))
+        else:
+            (last if wait == "stream" else last.record_event()).synchronize()
+    middle.synchronize(), stream.synchronize()
+
+
 def test_an_exception_in_a_graph_is_raised_where_it_was_replayed(ctx, stream):
     with stream.capture() as graph:
         stream.launch_host_function(fail, "replayed")

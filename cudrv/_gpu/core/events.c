@@ -18,6 +18,9 @@ static Outcome record_here(EventRecord *event, StreamRecord *stream) {
         return FAILED;
     event->recorded = true;
     event->stream = stream->value;
+    event->epoch = timeline->stamped;
+    Py_CLEAR(event->serial);
+    event->serial = NEW(timeline->serial);
     CHECKED(cuEventRecord, event->value, stream->value);
     return DONE;
 }
@@ -30,7 +33,8 @@ static Outcome wait_here(EventRecord *event, StreamRecord *stream) {
         if (discard(is_only_ours)) return FAILED;
     }
     CHECKED(cuStreamWaitEvent, stream->value, event->value, 0);
-    return DONE;
+    if (!event->context->callbacks_queued || !event->serial) return DONE;
+    return note_epoch(stream->timeline->awaited, event->serial, event->epoch);
 }
 
 /* It takes both references, either of which may be NULL. */

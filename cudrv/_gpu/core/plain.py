@@ -81,6 +81,7 @@ class Timeline:
     fences: list[tuple[int, int]]
     spare_events: list[int]
     seen: dict[int, int]
+    awaited: dict[int, int]
     holds: dict[int, dict[int, object]]
     cache: dict[int, list[int]]
     reference: Any
@@ -111,6 +112,8 @@ class EventRecord:
     recorded: int = 0
     captured: int = 0
     stream: int = 0
+    epoch: int = 0
+    serial: int | None = None
     context: Any = None
 
 

@@ -23,12 +23,14 @@
     N(value) N(epoch) N(stamped) N(done) N(eager) N(is_passed) N(may_be_captured)                  \
     N(callback_epoch) N(held_weight) N(native_stream_users) N(stream_id) O(serial, ANY)            \
     O(context, RECORD(ContextRecord)) M(handle, ANY) M(capture, RECORD(Capture)) O(fences, LIST)   \
-    O(spare_events, LIST) O(seen, DICT) O(holds, DICT) O(cache, DICT) O(reference, ANY)
+    O(spare_events, LIST) O(seen, DICT) O(awaited, DICT) O(holds, DICT) O(cache, DICT)             \
+    O(reference, ANY)
 #define StreamRecord_FIELDS(N, O, M)                                                               \
     N(value) O(context, RECORD(ContextRecord)) O(timeline, RECORD(Timeline)) M(handle, ANY)        \
     M(per_thread, ANY) M(green, ANY)
 #define EventRecord_FIELDS(N, O, M)                                                                \
-    N(value) N(flags) N(recorded) N(captured) N(stream) O(context, RECORD(ContextRecord))
+    N(value) N(flags) N(recorded) N(captured) N(stream) N(epoch) M(serial, ANY)                    \
+    O(context, RECORD(ContextRecord))
 #define Allocation_FIELDS(N, O, M)                                                                 \
     N(ptr) N(nbytes) N(capacity) N(device_ptr) N(allocated_epoch) N(exported) N(prune_at) N(pitch) \
     N(row_bytes) N(serial) M(context, RECORD(ContextRecord)) M(allocated_on, RECORD(Timeline))     \

@@ -19,6 +19,15 @@ bool follows(Timeline *timeline, Timeline *other, int64_t epoch) {
     return epoch <= seen;
 }
 
+/* timeline.note_epoch */
+Outcome note_epoch(PyObject *epochs, PyObject *serial, int64_t epoch) {
+    if (PyDict_Size(epochs) >= MAX_SEEN) PyDict_Clear(epochs);
+    PyObject *number = PyLong_FromLongLong(epoch);
+    int status = number ? PyDict_SetItem(epochs, serial, number) : -1;
+    Py_XDECREF(number);
+    return status < 0 ? FAILED : DONE;
+}
+
 Outcome note_work(Timeline *timeline, int64_t epoch) {
     if (timeline->stamped == epoch) return DONE;
     timeline->stamped = epoch;
@@ -93,11 +102,7 @@ Outcome wait_for(Timeline *timeline, Timeline *other, int64_t epoch) {
         if (outcome) return outcome;
     }
     CHECKED(cuStreamWaitEvent, timeline->value, found.event, 0);
-    if (PyDict_Size(timeline->seen) >= MAX_SEEN) PyDict_Clear(timeline->seen);
-    PyObject *seen = PyLong_FromLongLong(found.epoch);
-    int status = seen ? PyDict_SetItem(timeline->seen, other->serial, seen) : -1;
-    Py_XDECREF(seen);
-    return status < 0 ? FAILED : DONE;
+    return note_epoch(timeline->seen, other->serial, found.epoch);
 }
 
 Outcome hold(Timeline *timeline, PyObject *thing, int64_t epoch, int64_t nbytes) {

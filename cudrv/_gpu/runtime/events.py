@@ -9,6 +9,7 @@ from cudrv._gpu.core import core
 from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.handles import Finalised, Release, release
 from cudrv._gpu.runtime.stream_state import DEFAULT_STREAM, StreamState
+from cudrv._gpu.runtime.timeline import note_epoch
 from cudrv.driver import checked, lib
 
 if TYPE_CHECKING:
@@ -18,7 +19,10 @@ _MAX_SPARE_EVENTS = 64
 
 
 class EventState(core.EventRecord, Finalised):
-    """One of its context's events. It is kept for reuse afterwards, unless other code knows it."""
+    """One of its context's events. It is kept for reuse afterwards, unless other code knows it.
+
+    It was recorded after work of the `epoch` of the timeline with that `serial` number.
+    """
 
     context: ContextState
     is_reusable = True
@@ -77,6 +81,7 @@ class EventState(core.EventRecord, Finalised):
                 # Whoever waits for this event should not then wait for later work on its arrays.
                 timeline.fence()
             self.recorded, self.stream = True, stream.value
+            self.serial, self.epoch = timeline.serial, timeline.stamped
             checked.cuEventRecord(self.value, stream.value)
 
     def hold_back(self, stream: StreamState) -> None:
@@ -103,6 +108,8 @@ class EventState(core.EventRecord, Finalised):
                 return
             if capture is None or capture.segment == self._segment:
                 checked.cuStreamWaitEvent(stream.value, self.value, 0)
+                if self.context.callbacks_queued and self.serial and not self.captured:
+                    note_epoch(stream.timeline.awaited, self.serial, self.epoch)
             elif not stream.is_capturing():  # The capture's streams have all been joined since.
                 stream.wait_for_stream(capture.origin)
 

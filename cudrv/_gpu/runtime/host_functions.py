@@ -133,10 +133,26 @@ def enqueue(
     run(stream, used, partial(submit_with_host_functions, stream, launch))
 
 
+def _upstream(context: ContextState, serial: int | None) -> dict[int, int]:
+    """The epochs that a timeline has waited for, directly or through others, by serial number."""
+    found: dict[int, int] = {}
+    pending = [] if serial is None else [(serial, 0)]
+    for each, latest in pending:
+        reference = None if each in found else context.timelines.get(each)
+        if timeline := reference and reference():
+            pending += (*timeline.seen.copy().items(), *timeline.awaited.copy().items())
+        found[each] = max(latest, found.get(each, 0))
+    return found
+
+
 def raise_failure(
-    context: ContextState, stream: int | None = None, seen: Mapping[int, int] = {}
+    context: ContextState, stream: int | None = None, serial: int | None = None
 ) -> None:
-    """Raise the oldest unreported exception of a host function behind `stream`, or in `context`."""
+    """Raise the oldest unreported exception of a host function behind `stream`, or in `context`.
+
+    `serial` is that of the stream's timeline.
+    """
+    seen = _upstream(context, serial)
     for failure in list(failures):
         if failure.context_id == context.id and (stream is None or failure.is_behind(stream, seen)):
             try:
@@ -151,7 +167,7 @@ def after_wait(stream: StreamState) -> None:
     if backlog:
         collect()
     if failures:
-        raise_failure(stream.context, stream.value, stream.timeline.seen)
+        raise_failure(stream.context, stream.value, stream.timeline.serial)
 
 
 def _wait_for_calls() -> None:

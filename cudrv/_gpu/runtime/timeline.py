@@ -51,11 +51,20 @@ def query_stream(stream: int) -> bool | None:
     return None if is_capturing(stream) else is_ready("cuStreamQuery", stream)
 
 
+def note_epoch(epochs: dict[int, int], serial: int, epoch: int) -> None:
+    """Add to a timeline's `seen` or `awaited`, neither of which may grow without end."""
+    if len(epochs) >= MAX_SEEN:
+        epochs.clear()
+    epochs[serial] = epoch
+
+
 class Timeline(core.Timeline):
     """The progress of one stream's work. It may outlive the stream.
 
     `done` is the last epoch that is known to have finished, and `seen` the last of each other
-    timeline, by serial number, that this one has waited for. `cache` has freed blocks by size.
+    timeline, by serial number, that this one has waited for. `awaited` says the same of the user's
+    events, and serves only to route the exceptions of host functions. `cache` has freed blocks by
+    size.
 
     A timeline is `eager` if cudrv may be unable to record an event on its stream later, so that
     each piece of work gets one immediately. That is so for a destroyed stream, a per-thread stream,
@@ -73,7 +82,7 @@ class Timeline(core.Timeline):
         self.epoch = 1
         self.eager = self.may_be_captured = eager
         self.fences, self.spare_events = [], []
-        self.seen, self.holds, self.cache = {}, {}, {}
+        self.seen, self.awaited, self.holds, self.cache = {}, {}, {}, {}
         self._events: list[int] = []
         self._stream_users: dict[object, int] = {}
         self.handle = []  # The owner of `_events`, once there are any. A race may add a second.
@@ -191,9 +200,7 @@ class Timeline(core.Timeline):
                 "begins."
             )
         checked.cuStreamWaitEvent(self.value, fence[1], 0)
-        if len(self.seen) >= MAX_SEEN:
-            self.seen.clear()
-        self.seen[other.serial] = fence[0]
+        note_epoch(self.seen, other.serial, fence[0])
 
     def follow_handle(self) -> None:
         """If a foreign handle now names a new stream, make that wait for the old stream's work."""
