@@ -25,7 +25,7 @@ from cudrv._gpu.memory.elements import (
 )
 from cudrv._gpu.memory.host_regions import host_use
 from cudrv._gpu.memory.pool import allocate
-from cudrv._gpu.memory.sides import OnHost, fillable, on_device, on_host
+from cudrv._gpu.memory.sides import OnHost, fillable, in_host_memory, on_device, on_host
 from cudrv._gpu.memory.transfers import copy_on_devices, transfer
 from cudrv._gpu.runtime import host_functions
 from cudrv._gpu.runtime.checks import expect
@@ -317,8 +317,8 @@ class Stream(Resource[StreamState]):
     def launch_host_function(self, function: Callable[..., object], *args: object) -> None:
         """Call `function(*args)` in stream order, on one of the driver's threads.
 
-        Later work on the stream waits for it, and it counts as a write to each pinned NumPy array
-        in `args`. It must not call CUDA, and cudrv's calls raise an error there. An exception from
+        Later work on the stream waits for it, and it counts as a write to each pinned array or
+        tensor in `args`. It must not call CUDA, and cudrv's calls raise an error there. An exception from
         it is raised by the next wait for this stream, or for one that has waited for it. If there
         is none, it is printed at exit, and the exit status is 120.
         """
@@ -326,8 +326,8 @@ class Stream(Resource[StreamState]):
             raise TypeError(f"A host function must be callable, not {type(function).__name__}.")
         state, operands = self._here(), []
         for arg in args:
-            if isinstance(arg, np.ndarray):
-                operands += host_use(state.context, arg)
+            if (array := in_host_memory(arg, state)) is not None:
+                operands += host_use(state.context, array)
         host_functions.enqueue(state, partial(function, *args), operands)
 
     def capture(self) -> AbstractContextManager[Graph]:

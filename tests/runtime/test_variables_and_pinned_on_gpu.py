@@ -125,12 +125,17 @@ def test_a_flag_stops_a_loop_that_has_no_volatile_read(ctx, stream, other, name)
     assert is_done and was_stopped.item() == 1
 
 
-def test_a_host_function_follows_the_download_of_its_argument(ctx, hold, stream, other):
+@pytest.mark.parametrize("kind", ["array", "memoryview", "tensor"])
+def test_a_host_function_follows_the_download_of_its_argument(ctx, hold, stream, other, kind):
     pinned, sevens, seen = ctx.alloc_pinned(2, "int32"), stream.clone_htod(np.int32([7, 7])), []
     pinned[:] = 0
+    if kind == "tensor":
+        pinned = pytest.importorskip("torch").from_numpy(np.int32([0, 0])).pin_memory()
+    elif kind == "memoryview":
+        pinned = pinned.data
     with hold(stream) as gate:
         stream.memcpy_dtoh(sevens, pinned, blocking=False)
-        other.launch_host_function(seen.extend, pinned)
+        other.launch_host_function(lambda array: seen.extend(array.tolist()), pinned)
         gate.open_on_wait()
         other.synchronize()
     assert seen == [7, 7]

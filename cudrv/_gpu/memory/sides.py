@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from itertools import accumulate
 from operator import mul
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cudrv._gpu.core import core
+from cudrv._gpu.interop import dlpack
 from cudrv._gpu.interop.array_view import ArrayView
-from cudrv._gpu.interop.arrays import is_foreign, read_array
+from cudrv._gpu.interop.arrays import UNREADABLE, is_foreign, read_array
 from cudrv._gpu.interop.readers import refuse_masked
 from cudrv._gpu.interop.tensors import is_tensor
 from cudrv._gpu.memory.elements import Element, HostArray, array_at, element_of, is_native
@@ -128,6 +130,18 @@ def on_host(value: Any, stream: StreamState, writes: bool) -> OnHost:
         dtype = array.dtype
         element = element_of(dtype if is_native(dtype) else dtype.newbyteorder("="))
     return OnHost(array, element, typed, (value,) if writes and is_tensor(value) else ())
+
+
+def in_host_memory(value: Any, stream: StreamState) -> HostArray | None:
+    """A NumPy view of `value`, if it is an array or a buffer in host memory."""
+    with contextlib.suppress(*UNREADABLE):
+        if is_foreign(value):  # Reading a device array could make a stream wait for it.
+            place = getattr(value, "__dlpack_device__", None)
+            if place and place()[0] in (dlpack.CPU, dlpack.CUDA_HOST):
+                return on_host(value, stream, writes=False).array
+        elif isinstance(value, np.ndarray | memoryview):
+            return np.asarray(value)
+    return None
 
 
 def check_match(source: ArrayView | OnHost, destination: ArrayView | OnHost) -> None:
