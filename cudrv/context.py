@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self, Unpack
 
 from cudrv._gpu.core import accelerated
-from cudrv._gpu.interop.arrays import is_foreign, lender_of
+from cudrv._gpu.interop.arrays import adopt_rules, is_foreign
 from cudrv._gpu.interop.streams import AnyStream, resolve_stream
 from cudrv._gpu.memory import exports, pinned, pool
 from cudrv._gpu.memory.elements import HostArray, Shape, checked_shape, element_of
@@ -300,8 +300,7 @@ class Context(Resource[ContextState]):
                 return owner._view(extents, element, ptr - owner._ptr)
         allocation = wrapped(self._live(), ptr, nbytes, owner)
         if owner is not None and is_foreign(owner):
-            allocation.exported, allocation.lender = True, lender_of(owner, allocation.context)
-            allocation.owner = owner, allocation.lender  # Only that keeps JAX's buffer in place.
+            adopt_rules(allocation)
         return whole_array(allocation, extents, element)
 
     def wrap_stream(self, foreign: AnyStream | int) -> Stream:

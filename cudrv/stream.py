@@ -318,9 +318,9 @@ class Stream(Resource[StreamState]):
         """Call `function(*args)` in stream order, on one of the driver's threads.
 
         Later work on the stream waits for it, and it counts as a write to each pinned array or
-        tensor in `args`. It must not call CUDA, and cudrv's calls raise an error there. An exception from
-        it is raised by the next wait for this stream, or for one that has waited for it. If there
-        is none, it is printed at exit, and the exit status is 120.
+        tensor in `args`. It must not call CUDA, and cudrv's calls raise an error there. An
+        exception from it is raised by the next wait for this stream, or for one that has waited for
+        it. If there is none, it is printed at exit, and the exit status is 120.
         """
         if not callable(function):
             raise TypeError(f"A host function must be callable, not {type(function).__name__}.")
