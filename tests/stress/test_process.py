@@ -1,6 +1,7 @@
 """Fork, exit, and objects that cross threads, contexts and resets."""
 
 import contextlib
+import faulthandler
 import gc
 import os
 import signal
@@ -214,3 +215,23 @@ def test_two_devices_on_one_thread(rig):
         assert first.default_stream.clone_dtoh(here).tolist() == [0, 1, 2, 3]
         del here, there
         assert rig.driver.context_stack == [current.handle]
+
+
+@pytest.mark.parametrize("work", ["allocation", "wait"])
+@isolated
+def test_a_thread_may_end_while_its_own_stream_is_busy(rig, work):
+    stream, other = rig.ctx.per_thread_stream, rig.ctx.new_stream()
+    array, gates = other.alloc_zeros(8, "int32"), []
+
+    def queue():
+        gates.append(rig.hold(stream if work == "allocation" else other))
+        stream.alloc(5000, "int32") if work == "allocation" else stream.join(other)
+        rig.add(array, array, 1, 8, stream)
+
+    faulthandler.dump_traceback_later(60, exit=True)
+    for _ in range(3):
+        in_threads(queue)
+        time.sleep(0.05)  # The driver's destructor runs after Python's join has returned.
+        in_threads(other.record_event)  # A thread's first call takes the lock that it held.
+        gates.pop().release()
+    rig.expect(array, 3)

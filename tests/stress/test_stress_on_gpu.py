@@ -42,6 +42,7 @@ from tests.stress.test_ordering import (
     test_threads_share_one_kernel,
 )
 from tests.stress.test_process import (
+    test_a_thread_may_end_while_its_own_stream_is_busy,
     test_everything_works_on_a_thread_that_has_another_context,
     test_exit_with_everything_alive,
     test_fork_before_first_use_is_harmless,

@@ -82,9 +82,6 @@ class Walk:
 
     def stream(self):
         special = self.random.choice([None] * 6 + ["default_stream", "per_thread_stream"])
-        if special and self.history[-1] == "step_open_capture":
-            # The driver can deadlock when a thread ends just after it used its per-thread stream.
-            special = "default_stream"
         return getattr(self.ctx, special) if special else self.pick("streams").real
 
     def operands(self):

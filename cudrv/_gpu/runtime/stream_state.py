@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 import weakref
 from collections import deque
@@ -103,6 +104,8 @@ class StreamState(core.StreamRecord, Finalised):
             return self
         state: StreamState | None = getattr(self.per_thread, "stream", None)
         if state is None:
+            check_usable()  # In a forked child the lock may be held forever.
+            self.context.singleton(_start_callback_thread)
             state = self.per_thread.stream = _unreachable(self.context, self.value)
         return state
 
@@ -162,6 +165,17 @@ class StreamState(core.StreamRecord, Finalised):
             elif context.has_printf or not on_main_thread():
                 checked.cuStreamSynchronize(self.value)
         self.timeline.finish(epoch)
+
+
+def _start_callback_thread(context: ContextState) -> bool:
+    """Run a host function that does nothing, so that the driver starts its thread for them.
+
+    The driver needs that thread to destroy a busy per-thread stream. If it has to start it then,
+    in the destructor of a thread that is ending, it deadlocks on its own lock.
+    """
+    free = ctypes.cast(ctypes.pythonapi.PyMem_RawFree, ctypes.c_void_p).value  # It needs no GIL.
+    call_relaxed_in(context, "cuLaunchHostFunc", context.internal_stream(), free, 0)
+    return True
 
 
 def _unreachable(context: ContextState, value: int) -> StreamState:
