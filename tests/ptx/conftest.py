@@ -2,10 +2,10 @@
 
 import pytest
 
-from cudrv._code.ptx import kernel_code
+from cudrv._code.ptx import giving_up
 from cudrv._code.ptx.values import TooComplex
 
 
 @pytest.fixture(autouse=True)
 def _strict(monkeypatch):
-    monkeypatch.setattr(kernel_code, "GIVING_UP", (TooComplex,))
+    monkeypatch.setattr(giving_up, "ERRORS", (TooComplex,))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial, reduce
 
+from cudrv._code.ptx import giving_up
 from cudrv._code.ptx.claims import Claims, Origin
 from cudrv._code.ptx.conditions import Conditions
 from cudrv._code.ptx.expressions import CONSTANT, IF, LEAF, Node, parts_of
@@ -256,8 +257,8 @@ def _is_used(claims: Claims, witness: Witness, known: Sequence[tuple[Node, int |
 
     try:
         return is_used(claims, witness, dict(known))
-    except (TooComplex, RecursionError, LookupError, ValueError, TypeError, ArithmeticError):
-        return False  # PTX that the assembler would refuse costs only a claim.
+    except giving_up.ERRORS:
+        return False
 
 
 def _effect(witness: Witness) -> object:

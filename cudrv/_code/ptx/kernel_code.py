@@ -6,22 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
+from cudrv._code.ptx import giving_up
 from cudrv._code.ptx.instructions import Body, read_body
 from cudrv._code.ptx.symbols import Formal, Symbols
-from cudrv._code.ptx.values import TooComplex
 from cudrv._pickles import call
 from cudrv.errors import InvalidCodeError
 
 if TYPE_CHECKING:
     from cudrv._code.ptx.footprints import Footprints
     from cudrv._code.ptx.usage import KernelUsage
-
-# Text that the assembler would refuse can break what the passes assume of an instruction. That must
-# cost a check at most, and never a launch. The tests narrow this, so that it hides no fault.
-GIVING_UP: tuple[type[Exception], ...] = (
-    *(TooComplex, RecursionError, LookupError, ValueError),
-    *(ArithmeticError, AssertionError, AttributeError, TypeError),
-)
 
 
 class PtxModule(Protocol):
@@ -78,7 +71,7 @@ class KernelCode:
 
         try:
             return KernelUsage(self.body, self._definition[1], self.ptx.symbols)
-        except GIVING_UP:
+        except giving_up.ERRORS:
             return None
 
     @property
@@ -100,5 +93,5 @@ class KernelCode:
 
         try:
             return Footprints(self.body, self.usage)
-        except GIVING_UP:
+        except giving_up.ERRORS:
             return None
