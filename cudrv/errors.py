@@ -94,7 +94,7 @@ class OutOfBoundsError(Error, IndexError):
 
 
 class OptionIgnoredWarning(UserWarning):
-    """The assembler overrode an option."""
+    """The assembler overrode an option, or a launch left out one that its kernel cannot use."""
 
 
 # A worker thread has no frame of the user's, so it leaves its warnings to the thread that waits.

@@ -11,7 +11,7 @@ from typing import Self
 from cudrv._gpu.core import accelerated, core
 from cudrv._gpu.interop.arrays import is_foreign, read_array
 from cudrv._gpu.interop.streams import AnyStream
-from cudrv._gpu.launch.diagnosis import check_green, ensure_valid
+from cudrv._gpu.launch.diagnosis import check_green, ensure_valid, safe_config
 from cudrv._gpu.launch.executable import BEING_CAPTURED, Executable
 from cudrv._gpu.runtime.capture import Capture
 from cudrv._gpu.runtime.handles import Handle, backlog, collect
@@ -74,12 +74,13 @@ class GraphKernel(ProcessBound, core.Wrapper):
                 "A kernel node cannot have the empty config, for_num_elems(0). Capture the graph "
                 "again without this launch."
             )
+        node = self._state.node(self._index)
+        config = safe_config(node.signature, config)
         if config.programmatic_dependent != self.config.programmatic_dependent:
             raise ValueError(
                 "programmatic_dependent is part of the graph's topology. Capture again to change "
                 "it."
             )
-        node = self._state.node(self._index)
         with node.signature.context.current():
             ensure_valid(node.signature.kernel, config)
             if node.green:

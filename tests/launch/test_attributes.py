@@ -1,5 +1,6 @@
 """Launch attributes on each core, the rules that they can break, and the profiler."""
 
+import contextlib
 import sys
 
 import numpy as np
@@ -46,9 +47,9 @@ def python_calls(action, *args):
 @each_case
 def test_an_attribute_reaches_the_driver_by_every_route(driver, ctx, steps, r, options, attributes):
     config, stream = LaunchConfig((16, 2), 32, **options), ctx.new_stream()
-    builder = steps.cluster_sum.launch_builder().arg(r)
+    builder = steps.dependent.launch_builder().arg(r)
     for _ in range(2):
-        steps.cluster_sum.launch(config, r)
+        steps.dependent.launch(config, r)
         builder.launch(config)
     with stream.capture() as graph:
         builder.launch(config)
@@ -65,11 +66,46 @@ def test_an_attribute_reaches_the_driver_by_every_route(driver, ctx, steps, r, o
 def test_from_the_second_launch_no_python_runs(ctx, r, options):
     if options == "window":
         options = {"access_policy_window": AccessPolicyWindow(r)}
-    kernel, config = load_steps(ctx).cluster_sum, LaunchConfig((16, 2), 32, **options)
+    kernel, config = load_steps(ctx).dependent, LaunchConfig((16, 2), 32, **options)
     builder = kernel.launch_builder().arg(r)
     assert python_calls(kernel.launch, config, r)
     assert python_calls(kernel.launch, LaunchConfig((32, 2), 32, **options), r) == []
     assert python_calls(builder.launch, config) == []
+
+
+WAIT = 'asm volatile("griddepcontrol.wait;");'
+
+
+@pytest.mark.parametrize(
+    ("body", "has_ptx", "starts_early"),
+    [
+        ("", True, False),
+        (WAIT.replace("wait", "launch_dependents"), True, False),
+        (f"#if __CUDA_ARCH__ >= 1000\n{WAIT}\n#endif", True, False),
+        ("wait();", True, True),
+        ("((void (*)())*(size_t*)r)();", True, True),
+        ("", False, True),
+    ],
+)
+def test_only_a_kernel_that_may_wait_starts_early(driver, ctx, r, body, has_ptx, starts_early):
+    helper = f"__device__ __noinline__ void wait() {{ {WAIT} }}\n"
+    source = (
+        f"__global__ void other() {{ wait(); }} __global__ void k(int* r) {{\n{body}\n*r = 1; }}"
+    )
+    code = cudrv.compile(helper + source, ctx.arch)
+    kernel = ctx.load_module(code if has_ptx else code.cubin).load_function("k")
+    config, stream = LaunchConfig(1, 1, programmatic_dependent=True, priority=-1), ctx.new_stream()
+    warns = pytest.warns(cudrv.OptionIgnoredWarning, match="never calls cudaGridDependency")
+    with contextlib.nullcontext() if starts_early else warns:
+        kernel.launch(config, r), kernel.launch(config, r)
+        kernel.launch_builder().arg(r).launch(config)
+        with stream.capture() as graph:
+            kernel.launch(config, r)
+        graph.kernels[0].set_config(config)
+    graph.launch()
+    assert graph.kernels[0].config.programmatic_dependent == starts_early
+    expected = {"priority": -1} | ({"programmatic_stream_serialization": 1} if starts_early else {})
+    assert [each.attributes for each in driver.launches] == [expected] * 5
 
 
 def test_no_event_comes_between_a_primary_and_its_dependent(driver, ctx, steps, r):

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 
+import cudrv
 from cudrv import AccessPolicyWindow, DeviceAttribute, LaunchConfig, LaunchError
 
 pytestmark = pytest.mark.gpu
@@ -73,6 +74,24 @@ def test_a_plain_launch_cannot_synchronise_its_grid(stream, steps):
     r, count = stream.alloc_zeros(4, "int32"), stream.alloc_zeros(1, "int32")
     steps.count_blocks.launch(LaunchConfig(4, 32), r, count)
     assert stream.clone_dtoh(r).tolist() == [-1] * 4
+
+
+def test_a_kernel_that_never_waits_does_not_start_early(ctx, stream):
+    source = """
+    __global__ void late(int* x) {
+        asm volatile("griddepcontrol.launch_dependents;");
+        for (int i = 0; i < 200; i++) __nanosleep(100000);
+        ++*x;
+    }
+    __global__ void copy(int* y, const int* x) { *y = *x; }
+    """
+    late, copy = map(ctx.load_module(cudrv.compile(source)).load_function, ["late", "copy"])
+    x, y = (stream.alloc_zeros(1, "int32") for _ in range(2))
+    for count in (1, 2, 3):
+        late.launch(ONE, x, stream=stream)
+        with pytest.warns(cudrv.OptionIgnoredWarning):
+            copy.launch(LaunchConfig(1, 1, programmatic_dependent=True), y, x, stream=stream)
+        assert stream.clone_dtoh(y)[0] == count
 
 
 @pytest.mark.parametrize("route", ["stream", "graph", "updated graph"])

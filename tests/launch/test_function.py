@@ -79,10 +79,10 @@ def test_a_launch_error_pickles(ctx):
 
 def test_attributes_reach_the_driver(driver, ctx):
     function = kernel_taking(ctx)
-    config = LaunchConfig(4, 32, cluster_dim=2, programmatic_dependent=True, priority=-1)
+    config = LaunchConfig(4, 32, cluster_dim=2, priority=-1)
     for each in (config, config, LaunchConfig(4, 32, cooperative=True), LaunchConfig(4, 32)):
         function.launch(each)
-    many = {"cluster_dimension": (2, 1, 1), "programmatic_stream_serialization": 1, "priority": -1}
+    many = {"cluster_dimension": (2, 1, 1), "priority": -1}
     assert [launch.attributes for launch in driver.launches] == [many, many, {"cooperative": 1}, {}]
     refused(function, LaunchConfig(1, 1, priority=-99), "the priority is -99")
 

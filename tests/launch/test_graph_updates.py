@@ -134,7 +134,6 @@ REFUSED = {
     "set_config(Config(3, 32, cluster_dim=2))": (cudrv.LaunchError, "round it up to 4"),
     "set_config(Config(10**6, 32, cooperative=True))": (cudrv.LaunchError, "largest that fits"),
     "set_config(Config.for_num_elems(0))": (ValueError, "empty config"),
-    "set_config(Config(1, 32, programmatic_dependent=True))": (ValueError, "Capture again"),
 }
 
 
@@ -147,6 +146,14 @@ def test_a_change_has_a_launchs_checks_and_a_refused_one_does_nothing(driver, ca
     with pytest.raises(REFUSED[change][0], match=REFUSED[change][1]):
         eval(f"kernel.{change}", names | {"kernel": graph.kernels[0]})
     assert (replay(driver, graph), graph.kernels[0].config) == (before, WARP)
+
+
+def test_a_kernel_cannot_become_a_programmatic_dependent(stream, steps, x):
+    with stream.capture() as graph:
+        steps.dependent.launch(WARP, x)
+    with pytest.raises(ValueError, match="Capture again"):
+        graph.kernels[0].set_config(LaunchConfig(1, 32, programmatic_dependent=True))
+    assert graph.kernels[0].config == WARP
 
 
 def test_a_new_shape_keeps_the_attributes_and_raises_the_shared_limit(driver, capture):

@@ -78,6 +78,7 @@ def test_shared_memory_comes_from_the_metadata(load):
         matmul.config_for_grid(1, 0)
 
 
+@pytest.mark.filterwarnings("ignore:programmatic_dependent is ignored")
 def test_scratch_memory_covers_the_grid(driver, load, stream, x):
     kernel = load("scratch")
     with stream.capture() as graph:

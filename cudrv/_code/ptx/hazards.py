@@ -1,12 +1,14 @@
-"""What in a kernel's code can explain a fault: a grid's barrier, recursion, or shared memory."""
+"""What a kernel's code needs of its launch: a grid's barrier, a stack, or shared memory."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from cudrv._code.ptx.callees import call_graph
 from cudrv._code.ptx.declarations import Ptx
 from cudrv._code.ptx.excerpt import appended
+from cudrv._code.ptx.instructions import Instruction
 from cudrv._code.ptx.kernel_code import KernelCode
 from cudrv._code.ptx.opcodes import PURE
 from cudrv._code.ptx.values import TooComplex
@@ -49,9 +51,16 @@ def grid_sync_probe(code: KernelCode) -> KernelCode | None:
 
 def uses_grid_barrier(code: KernelCode) -> bool:
     """Whether the kernel or a function that it calls looks for the grid's barrier."""
-    bodies = [code.ptx.symbols.function_body(name) for name in _calls(code)] if code.ptx else []
-    names = (name for body in bodies if body for each in body.instructions for name in each.reads)
-    return any(name in _BARRIER for name in names)
+    return any(name in _BARRIER for each in _instructions(code) for name in each.reads)
+
+
+def may_wait_for_previous_grid(code: KernelCode) -> bool:
+    """Whether the kernel may call `cudaGridDependencySynchronize`, as unread code always may."""
+    if not (code.usage and code.usage.callees.is_complete):
+        return True
+    return any(
+        each.op == "griddepcontrol" and "wait" in each.modifiers for each in _instructions(code)
+    )
 
 
 def recurses(code: KernelCode) -> bool:
@@ -67,6 +76,13 @@ def uses_dynamic_shared(code: KernelCode) -> bool:
     """Whether the kernel or a function that it calls names an `extern __shared__` array."""
     variables = code.usage.declared | code.usage.callees.variables if code.usage else {}
     return any(each.space == "shared" and each.size == 0 for each in variables.values())
+
+
+def _instructions(code: KernelCode) -> Iterator[Instruction]:
+    """Those of the kernel, and of the functions that it calls."""
+    for name in _calls(code):
+        body = code.body if name == code.name else code.ptx and code.ptx.symbols.function_body(name)
+        yield from body.instructions if body else ()
 
 
 def _calls(code: KernelCode) -> dict[str, list[str]]:

@@ -196,6 +196,8 @@ PyObject *launch(Signature *signature, PyObject *config, PyObject *const *args, 
         Py_SIZE(call.config->_shape) != sizeof shape)
         return USE_BODY;
     if (signature->syncs_grid && call.config->cooperative != Py_True) return USE_BODY;
+    if (call.config->programmatic_dependent == Py_True && !signature->may_start_early)
+        return USE_BODY;
     memcpy(&shape, PyBytes_AsString(call.config->_shape), sizeof shape);
     if (Py_SIZE(shared.bounds_checkers)) {
         PyObject *is_checked = CALL(shared.is_checking_bounds, signature->context);

@@ -304,6 +304,7 @@ class Signature:
     is_native: int = 0
     hidden: int = 0
     syncs_grid: int = 0
+    may_start_early: int = 0
     context: Any = None
     kernel: Any = None
     default_stream: Any = None

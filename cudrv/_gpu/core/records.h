@@ -48,7 +48,7 @@
 #define Kernel_FIELDS(N, O, M)                                                                     \
     N(value) N(shared_allowed) M(module, ANY) O(launched, ANY) O(prepared, SET)
 #define Signature_FIELDS(N, O, M)                                                                  \
-    N(is_native) N(hidden) N(syncs_grid) O(context, RECORD(ContextRecord))                         \
+    N(is_native) N(hidden) N(syncs_grid) N(may_start_early) O(context, RECORD(ContextRecord))      \
     O(kernel, RECORD(Kernel)) O(default_stream, RECORD(StreamRecord)) O(table, BYTES)              \
     O(details, TUPLE) O(variables, TUPLE) M(program, ANY)
 #define Builder_FIELDS(N, O, M) O(_signature, RECORD(Signature)) M(_stream, ANY) O(_values, LIST)

@@ -130,7 +130,7 @@ class Binder:
             raise advice.misaligned(rule, ptr)
         if True in rule.polled_words:
             operands = _unordered(operands)
-        if type(memory) is Borrowed:
+        if isinstance(memory, Borrowed):
             self._check_write(rule, array)
             if memory.is_changed and ordinal == NOT_ON_DEVICE:
                 operands.append((memory, 0, 0, True))  # The others are the pinned block's.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
@@ -9,11 +10,12 @@ from cudrv._code.compatibility.occupancy import max_block_for_registers, max_reg
 from cudrv._gpu.launch import occupancy_queries
 from cudrv._gpu.launch.loaded_kernel import PORTABLE_CLUSTER_SIZE, Kernel
 from cudrv._gpu.launch.nodes import parameter_pointers
+from cudrv._gpu.launch.signature import Signature
 from cudrv._gpu.runtime.stream_state import Green, StreamState, default_stream, new_stream
 from cudrv.driver import ffi, lib
 from cudrv.driver._errors import driver_error
 from cudrv.enums import DeviceAttribute, FunctionAttribute
-from cudrv.errors import DriverError, LaunchError
+from cudrv.errors import DriverError, LaunchError, OptionIgnoredWarning, warn_at_caller
 from cudrv.launch_config import LaunchConfig, native_config
 
 _CALL = "cuLaunchKernelEx"
@@ -55,6 +57,23 @@ def prepare(kernel: Kernel, config: LaunchConfig) -> None:
         kernel.prepared.clear()
     kernel.prepared |= {config._attributes, config._shape + config._attributes}
     kernel.shared_allowed = kernel.attribute(shared_limit)
+
+
+def safe_config(signature: Signature, config: LaunchConfig) -> LaunchConfig:
+    """`config`, less `programmatic_dependent` if the kernel would not wait for its input."""
+    if not config.programmatic_dependent:
+        return config
+    if not signature.never_waits:
+        signature.may_start_early = True  # The C core need not ask again.
+        return config
+    ensure_valid(signature.kernel, config)
+    warn_at_caller(
+        f"programmatic_dependent is ignored: {signature.label} never calls "
+        "cudaGridDependencySynchronize(), so it could race with the kernel before it. Call that "
+        "before it uses that kernel's data, or else last, and compile it for sm_90 or newer.",
+        OptionIgnoredWarning,
+    )
+    return dataclasses.replace(config, programmatic_dependent=False)
 
 
 def check_green(kernel: Kernel, config: LaunchConfig, green: Green) -> None:

@@ -8,13 +8,19 @@ from functools import partial
 from cudrv._gpu.interop.streams import AnyStream, chosen_stream, implicit_streams
 from cudrv._gpu.launch.binding import Bound
 from cudrv._gpu.launch.checking import checkers, is_checking
-from cudrv._gpu.launch.diagnosis import check_green, is_prepared, prepare, submit_kernel
+from cudrv._gpu.launch.diagnosis import (
+    check_green,
+    is_prepared,
+    prepare,
+    safe_config,
+    submit_kernel,
+)
 from cudrv._gpu.launch.extents import own_operands
 from cudrv._gpu.launch.length_errors import check_lengths
 from cudrv._gpu.launch.nodes import Node
 from cudrv._gpu.launch.signature import Signature
 from cudrv._gpu.launch.watching import bind_and_watch
-from cudrv._gpu.runtime.capture import refuse_other_context
+from cudrv._gpu.runtime.capture import position, refuse_other_context
 from cudrv._gpu.runtime.foreign_graphs import keep_for_graph
 from cudrv._gpu.runtime.ordering import (
     UNKNOWN_STREAM,
@@ -27,7 +33,6 @@ from cudrv._gpu.runtime.ordering import (
 from cudrv._gpu.runtime.stream_state import StreamState, existing_stream
 from cudrv._gpu.runtime.threads import check_usable, host_function_threads
 from cudrv._gpu.runtime.work import run
-from cudrv.driver import checked, ffi
 from cudrv.driver._errors import fatal, note_launch
 from cudrv.launch_config import LaunchConfig, check_is_config
 
@@ -48,6 +53,8 @@ def launch(
         bound = signature.bind_all(args, state)
     if not config.grid_dim[0]:
         return
+    if config.programmatic_dependent:
+        config = safe_config(signature, config)
     state = state or _library_stream(signature, bound)
     implied = signature.variables
     if state is None:
@@ -132,12 +139,6 @@ def _submit(
     node = Node()
     node.signature, node.config, node.timeline = signature, config, stream.timeline
     node.data, node.operands = list(data), list(used)
-    node.value = _newest_node(stream)
+    _, newest = position(stream.value)
+    node.value = newest[0] if len(newest) == 1 else 0
     capture.launches.append(node)
-
-
-def _newest_node(stream: StreamState) -> int:
-    status, nodes, count = ffi.new("int *"), ffi.new("CUgraphNode **"), ffi.new("size_t *")
-    checked.cuStreamGetCaptureInfo_v2(stream.value, status, ffi.NULL, ffi.NULL, nodes, count)
-    node: int = nodes[0][0] if count[0] == 1 else 0
-    return node

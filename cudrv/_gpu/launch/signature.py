@@ -86,6 +86,13 @@ class Signature(core.Signature):
                 places = [*self.places, (len(self.places), 0, 8)]
                 self.grid_sync, self.syncs_grid = lengths_of(probe, places, 0), True
 
+    @cached_property
+    def never_waits(self) -> bool:
+        """Whether its code shows that it never waits for the kernel before it."""
+        from cudrv._code.ptx.hazards import may_wait_for_previous_grid
+
+        return not may_wait_for_previous_grid(self.code)
+
     def matches_its_code(self) -> bool:
         """Whether the kernel's PTX was read, and has the parameters that the driver reports."""
         return matches(self.code, self.places)
