@@ -10,6 +10,7 @@ the whole context. Freeing one is always safe, since the driver then waits for t
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from cudrv._gpu.runtime.context_state import ContextState, Opened
 from cudrv._gpu.runtime.context_wait import can_fence_context, hold_past_context
@@ -55,47 +56,45 @@ class Block(Finalised):
                     opened.spare_blocks[size].append(handle)
 
 
-class _Returning(Finalised):
-    """Lent blocks, which become spare when this dies after its fence. With none they are freed."""
+class _Fence(Finalised):
+    """Calls `action` as it dies, and tells it whether the context's earlier work has finished."""
 
-    is_fenced = False
+    has_passed = False
 
-    def __init__(self, context: ContextState, opened: Opened) -> None:
-        self._context, self._blocks, opened.lent_blocks = context, opened.lent_blocks, []
-        opened.spare_bytes -= sum(size[1] for size, _ in self._blocks)
+    def __init__(self, action: Callable[[bool], None]) -> None:
+        self._action = action
 
     def __del__(self) -> None:
-        if self.is_armed and self.is_fenced and (opened := self._context.opened()):
-            for size, handle in self._blocks:
-                if opened.spare_bytes + size[1] <= _MAX_SPARE_BYTES:
-                    opened.spare_bytes += size[1]
-                    opened.spare_blocks[size].append(handle)
+        if self.is_armed and hasattr(self, "_action"):  # An interrupt may cut `__init__` short.
+            self._action(self.has_passed)
+
+
+def _after_fence(context: ContextState, action: Callable[[bool], None]) -> None:
+    fence = _Fence(action)
+    fence.has_passed = can_fence_context() and hold_past_context(context, fence, 0)
 
 
 def _take_back(context: ContextState, opened: Opened) -> None:
     with context.lock:  # Two threads must not take the same blocks.
-        returning = _Returning(context, opened)
-    returning.is_fenced = can_fence_context() and hold_past_context(context, returning, 0)
+        blocks, opened.lent_blocks = opened.lent_blocks, []
+        opened.spare_bytes -= sum(size[1] for size, _ in blocks)
+    _after_fence(context, partial(_make_spare, context, blocks))
 
 
-class _Unfreed(Finalised):
-    """Lent blocks whose frees are deferred. When this dies they can be taken over as its `kind`."""
-
-    def __init__(self, releases: IdleReleases, serials: list[int], kind: Hashable) -> None:
-        self._releases, self._serials, self.kind = releases, serials, kind
-
-    def __del__(self) -> None:
-        if self.is_armed and hasattr(self, "kind"):  # An interrupt may have cut `__init__` short.
-            self._releases.offer(self.kind, self._serials)
+def _make_spare(context: ContextState, blocks: list[tuple[Size, Handle]], is_safe: bool) -> None:
+    """The blocks that are not kept are freed."""
+    if is_safe and (opened := context.opened()):
+        for size, handle in blocks:
+            if opened.spare_bytes + size[1] <= _MAX_SPARE_BYTES:
+                opened.spare_bytes += size[1]
+                opened.spare_blocks[size].append(handle)
 
 
 def _fence_unfreed(context: ContextState, size: Size) -> Hashable:
     """Return the kind that the deferred frees of this size have once a fence has passed them."""
     releases, fenced = context.singleton(IdleReleases), (*size, "fenced")
     if can_fence_context() and (serials := releases.set_aside(size)):
-        unfreed = _Unfreed(releases, serials, size)
-        if hold_past_context(context, unfreed, 0):
-            unfreed.kind = fenced
+        _after_fence(context, lambda is_safe: releases.offer(fenced if is_safe else size, serials))
     return fenced
 
 
