@@ -4,6 +4,7 @@ import gc
 import threading
 import weakref
 
+import numpy as np
 import pytest
 
 import cudrv
@@ -89,6 +90,35 @@ def test_an_exception_is_raised_by_the_streams_that_follow_it(driver, ctx, strea
         else:
             (last if wait == "stream" else last.record_event()).synchronize()
     middle.synchronize(), stream.synchronize()
+
+
+def test_an_exception_does_not_go_back_through_an_earlier_wait(driver, ctx, stream):
+    middle, last = ctx.new_stream(), ctx.new_stream()
+    middle.launch_host_function(int), last.join(middle)
+    stream.launch_host_function(fail, "upstream"), middle.join(stream)
+    driver.drain()
+    last.synchronize()
+    with pytest.raises(KeyError):
+        stream.synchronize()
+
+
+def test_a_wait_for_an_older_event_does_not_hide_an_exception(stream, other):
+    stream.launch_host_function(int)
+    older = stream.record_event()
+    stream.launch_host_function(fail, "upstream")
+    other.join(stream), other.wait(older)
+    with pytest.raises(KeyError):
+        other.synchronize()
+
+
+def test_any_object_may_be_an_argument(stream):
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    seen, arguments = [], (Settings(), np.array([None]), np.ndarray, memoryview(b""))
+    stream.launch_host_function(lambda *args: seen.append(args), *arguments)
+    stream.synchronize()
+    assert seen == [arguments]
 
 
 def test_an_exception_in_a_graph_is_raised_where_it_was_replayed(ctx, stream):

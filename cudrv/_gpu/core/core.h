@@ -198,7 +198,7 @@ Outcome current_stream(ContextRecord *context, PyObject *named, StreamRecord **f
 
 /* timelines.c */
 bool follows(Timeline *timeline, Timeline *other, int64_t epoch);
-Outcome note_epoch(PyObject *epochs, PyObject *serial, int64_t epoch);
+Outcome note_wait(Timeline *timeline, PyObject *serial, int64_t epoch);
 Outcome note_work(Timeline *timeline, int64_t epoch);
 Outcome fence(Timeline *timeline, int64_t *epoch);
 Outcome wait_for(Timeline *timeline, Timeline *other, int64_t epoch);

@@ -33,8 +33,10 @@ static Outcome wait_here(EventRecord *event, StreamRecord *stream) {
         if (discard(is_only_ours)) return FAILED;
     }
     CHECKED(cuStreamWaitEvent, stream->value, event->value, 0);
-    if (!event->context->callbacks_queued || !event->serial) return DONE;
-    return note_epoch(stream->timeline->awaited, event->serial, event->epoch);
+    PyObject *serial = Py_XNewRef(event->serial); /* A collection may let another thread in. */
+    Outcome outcome = serial ? note_wait(stream->timeline, serial, event->epoch) : DONE;
+    Py_XDECREF(serial);
+    return outcome;
 }
 
 /* It takes both references, either of which may be NULL. */

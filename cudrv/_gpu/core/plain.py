@@ -42,6 +42,7 @@ class ContextRecord:
     cached_bytes: int = 0
     callbacks_queued: int = 0
     callbacks_done: int = 0
+    waits: int = 0
     handle: Any = None
     streams: dict[int, Any]
     spare_events: list[int]
@@ -81,7 +82,7 @@ class Timeline:
     fences: list[tuple[int, int]]
     spare_events: list[int]
     seen: dict[int, int]
-    awaited: dict[int, int]
+    awaited: dict[int, tuple[int, int]]
     holds: dict[int, dict[int, object]]
     cache: dict[int, list[int]]
     reference: Any

@@ -16,7 +16,7 @@
 #define ContextRecord_FIELDS(N, O, M)                                                              \
     N(value) N(id) N(ordinal) N(is_primary) N(may_stay_current) N(tracking) N(has_many_streams)    \
     N(has_printf) N(syncs) N(recycles) N(stages_pageable) N(cached_bytes) N(callbacks_queued)      \
-    N(callbacks_done) M(handle, ANY) O(streams, DICT) O(spare_events, LIST)                        \
+    N(callbacks_done) N(waits) M(handle, ANY) O(streams, DICT) O(spare_events, LIST)               \
     O(spare_timing_events, LIST) O(busy_timelines, SET) O(spare_buffers, LIST)
 #define Capture_FIELDS(N, O, M) N(is_forked) N(depth) N(thread) N(is_watched) O(launches, LIST)
 #define Timeline_FIELDS(N, O, M)                                                                   \

@@ -19,13 +19,22 @@ bool follows(Timeline *timeline, Timeline *other, int64_t epoch) {
     return epoch <= seen;
 }
 
-/* timeline.note_epoch */
-Outcome note_epoch(PyObject *epochs, PyObject *serial, int64_t epoch) {
-    if (PyDict_Size(epochs) >= MAX_SEEN) PyDict_Clear(epochs);
-    PyObject *number = PyLong_FromLongLong(epoch);
-    int status = number ? PyDict_SetItem(epochs, serial, number) : -1;
-    Py_XDECREF(number);
+/* Add to `seen` or `awaited`. It takes the reference to `value`, which may be NULL. */
+static Outcome remember(PyObject *table, PyObject *serial, PyObject *value) {
+    if (PyDict_Size(table) >= MAX_SEEN) PyDict_Clear(table);
+    int status = value ? PyDict_SetItem(table, serial, value) : -1;
+    Py_XDECREF(value);
     return status < 0 ? FAILED : DONE;
+}
+
+Outcome note_wait(Timeline *timeline, PyObject *serial, int64_t epoch) {
+    if (!timeline->context->callbacks_queued) return DONE;
+    int64_t known = 0;
+    PyObject *last = dict_item(timeline->awaited, serial);
+    unpack_numbers(last, 0, 1, &known);
+    Py_XDECREF(last);
+    if (epoch < known) return DONE;
+    return remember(timeline->awaited, serial, number_pair(epoch, ++timeline->context->waits));
 }
 
 Outcome note_work(Timeline *timeline, int64_t epoch) {
@@ -102,7 +111,8 @@ Outcome wait_for(Timeline *timeline, Timeline *other, int64_t epoch) {
         if (outcome) return outcome;
     }
     CHECKED(cuStreamWaitEvent, timeline->value, found.event, 0);
-    return note_epoch(timeline->seen, other->serial, found.epoch);
+    if (remember(timeline->seen, other->serial, PyLong_FromLongLong(found.epoch))) return FAILED;
+    return note_wait(timeline, other->serial, found.epoch);
 }
 
 Outcome hold(Timeline *timeline, PyObject *thing, int64_t epoch, int64_t nbytes) {

@@ -135,12 +135,12 @@ def on_host(value: Any, stream: StreamState, writes: bool) -> OnHost:
 def in_host_memory(value: Any, stream: StreamState) -> HostArray | None:
     """A NumPy view of `value`, if it is an array or a buffer in host memory."""
     with contextlib.suppress(*UNREADABLE):
-        if is_foreign(value):  # Reading a device array could make a stream wait for it.
-            place = getattr(value, "__dlpack_device__", None)
-            if place and place()[0] in (dlpack.CPU, dlpack.CUDA_HOST):
-                return on_host(value, stream, writes=False).array
-        elif isinstance(value, np.ndarray | memoryview):
+        if isinstance(value, np.ndarray | memoryview):
             return np.asarray(value)
+        # Reading a device array could make a stream wait for it.
+        place = getattr(type(value), "__dlpack_device__", None)
+        if place and place(value)[0] in (dlpack.CPU, dlpack.CUDA_HOST):
+            return on_host(value, stream, writes=False).array
     return None
 
 

@@ -9,7 +9,6 @@ from cudrv._gpu.core import core
 from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.handles import Finalised, Release, release
 from cudrv._gpu.runtime.stream_state import DEFAULT_STREAM, StreamState
-from cudrv._gpu.runtime.timeline import note_epoch
 from cudrv.driver import checked, lib
 
 if TYPE_CHECKING:
@@ -108,8 +107,8 @@ class EventState(core.EventRecord, Finalised):
                 return
             if capture is None or capture.segment == self._segment:
                 checked.cuStreamWaitEvent(stream.value, self.value, 0)
-                if self.context.callbacks_queued and self.serial and not self.captured:
-                    note_epoch(stream.timeline.awaited, self.serial, self.epoch)
+                if self.serial and not self.captured:
+                    stream.timeline.note_wait(self.serial, self.epoch)
             elif not stream.is_capturing():  # The capture's streams have all been joined since.
                 stream.wait_for_stream(capture.origin)
 

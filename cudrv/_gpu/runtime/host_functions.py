@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import heapq
 import itertools
 import os
 import sys
@@ -136,12 +137,16 @@ def enqueue(
 def _upstream(context: ContextState, serial: int | None) -> dict[int, int]:
     """The epochs that a timeline has waited for, directly or through others, by serial number."""
     found: dict[int, int] = {}
-    pending = [] if serial is None else [(serial, 0)]
-    for each, latest in pending:
+    # The latest wait comes first, so a timeline is met at the latest moment that it is followed.
+    pending = [] if serial is None else [(-context.waits - 1, serial, 0)]
+    while pending:
+        moment, each, epoch = heapq.heappop(pending)
         reference = None if each in found else context.timelines.get(each)
+        found[each] = max(epoch, found.get(each, 0))
         if timeline := reference and reference():
-            pending += (*timeline.seen.copy().items(), *timeline.awaited.copy().items())
-        found[each] = max(latest, found.get(each, 0))
+            for other, (awaited, when) in timeline.awaited.copy().items():
+                if when < -moment:
+                    heapq.heappush(pending, (-when, other, awaited))
     return found
 
 

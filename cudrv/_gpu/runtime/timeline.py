@@ -51,20 +51,13 @@ def query_stream(stream: int) -> bool | None:
     return None if is_capturing(stream) else is_ready("cuStreamQuery", stream)
 
 
-def note_epoch(epochs: dict[int, int], serial: int, epoch: int) -> None:
-    """Add to a timeline's `seen` or `awaited`, neither of which may grow without end."""
-    if len(epochs) >= MAX_SEEN:
-        epochs.clear()
-    epochs[serial] = epoch
-
-
 class Timeline(core.Timeline):
     """The progress of one stream's work. It may outlive the stream.
 
     `done` is the last epoch that is known to have finished, and `seen` the last of each other
-    timeline, by serial number, that this one has waited for. `awaited` says the same of the user's
-    events, and serves only to route the exceptions of host functions. `cache` has freed blocks by
-    size.
+    timeline, by serial number, that this one has waited for. `awaited` also covers the user's
+    events, and has each epoch with its place among the context's `waits`, but it orders nothing.
+    `cache` has freed blocks by size.
 
     A timeline is `eager` if cudrv may be unable to record an event on its stream later, so that
     each piece of work gets one immediately. That is so for a destroyed stream, a per-thread stream,
@@ -200,7 +193,19 @@ class Timeline(core.Timeline):
                 "begins."
             )
         checked.cuStreamWaitEvent(self.value, fence[1], 0)
-        note_epoch(self.seen, other.serial, fence[0])
+        if len(self.seen) >= MAX_SEEN:
+            self.seen.clear()
+        self.seen[other.serial] = fence[0]
+        self.note_wait(other.serial, fence[0])
+
+    def note_wait(self, serial: int, epoch: int) -> None:
+        """Note a wait for another timeline, by which a host function's exception may come."""
+        context, awaited = self.context, self.awaited
+        if context.callbacks_queued and epoch >= awaited.get(serial, (0, 0))[0]:
+            if len(awaited) >= MAX_SEEN:
+                awaited.clear()
+            context.waits += 1
+            awaited[serial] = epoch, context.waits
 
     def follow_handle(self) -> None:
         """If a foreign handle now names a new stream, make that wait for the old stream's work."""
