@@ -308,6 +308,14 @@ def test_a_graphs_write_is_not_left_out_of_a_foreign_capture(kernels, stream, th
             kernels.read(x)
 
 
+def test_a_write_after_a_captured_use_is_not_left_out(ctx, kernels, stream, theirs, x):
+    first, second = (ctx.wrap_array(x.ptr, 8, "float32") for _ in range(2))
+    with theirs.capture():
+        kernels.read(first)
+        with pytest.raises(ValueError, match="runs once, now"):
+            kernels.write(second, on=stream)
+
+
 def test_an_uncaptured_read_may_run_beside_a_foreign_capture(driver, kernels, stream, theirs, x):
     with theirs.capture():
         kernels.read(x, on=stream), kernels.write(x)

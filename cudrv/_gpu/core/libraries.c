@@ -3,16 +3,23 @@
 #include "dlpack.h"
 
 /* Whether a shortcut in libraries.stream_getters has the answer. Every launch asks. */
-static bool take_shortcut(PyObject *shortcut, int64_t ordinal, int64_t *handle) {
+static bool take_shortcut(int library, PyObject *shortcut, int64_t ordinal, int64_t *handle) {
     if (PyDict_CheckExact(shortcut)) {
         PyObject *has_started = dict_item(shortcut, names._initialized);
         Py_XDECREF(has_started);
         return has_started == Py_False;
     }
     if (!PyCapsule_CheckExact(shortcut)) return false;
-    const ExchangeTable *table = PyCapsule_GetPointer(shortcut, "dlpack_exchange_api");
-    bool has_answer = table && table->major == 1 && table->current_stream &&
-                      !table->current_stream(DLPACK_CUDA, (int32_t)ordinal, handle);
+    bool has_answer;
+    if (library == TORCH) {
+        const ExchangeTable *table = PyCapsule_GetPointer(shortcut, "dlpack_exchange_api");
+        has_answer = table && table->major == 1 && table->current_stream &&
+                     !table->current_stream(DLPACK_CUDA, (int32_t)ordinal, handle);
+    } else { /* Cython names the capsule after the function's type. */
+        intptr_t (*ask)(int) =
+            (intptr_t (*)(int))(uintptr_t)PyCapsule_GetPointer(shortcut, "intptr_t (int)");
+        has_answer = ask && (*handle = ask((int)ordinal), !PyErr_Occurred());
+    }
     if (!has_answer) PyErr_Clear();
     return has_answer;
 }
@@ -26,7 +33,8 @@ static Outcome ask_library(PyObject *name, PyObject *getter, int64_t ordinal, in
     return is_number || !PyErr_Occurred() ? DONE : FAILED;
 }
 
-static Outcome library_stream(PyObject *name, int64_t ordinal, int64_t *handle) {
+static Outcome library_stream(int library, int64_t ordinal, int64_t *handle) {
+    PyObject *name = library == TORCH ? names.torch : names.cupy;
     PyObject *module = dict_item(shared.modules, name);
     *handle = NO_STREAM;
     if (!module) return DONE;
@@ -34,7 +42,7 @@ static Outcome library_stream(PyObject *name, int64_t ordinal, int64_t *handle) 
     Outcome outcome = DONE;
     if (!known || PyTuple_GetItem(known, 0) != module)
         outcome = ask_library(name, NULL, ordinal, handle);
-    else if (!take_shortcut(PyTuple_GetItem(known, 2), ordinal, handle))
+    else if (!take_shortcut(library, PyTuple_GetItem(known, 2), ordinal, handle))
         outcome = ask_library(name, PyTuple_GetItem(known, 1), ordinal, handle);
     if (*handle == CU_STREAM_LEGACY) *handle = 0;
     Py_DECREF(module);
@@ -44,9 +52,8 @@ static Outcome library_stream(PyObject *name, int64_t ordinal, int64_t *handle) 
 
 /* One library's current stream, which it is asked for only once for a piece of work. */
 Outcome stream_of_library(Work *work, ContextRecord *context, int library, int64_t *handle) {
-    PyObject *name = library == TORCH ? names.torch : names.cupy;
     if (work->libraries[library] == UNKNOWN_STREAM &&
-        library_stream(name, context->ordinal, work->libraries + library))
+        library_stream(library, context->ordinal, work->libraries + library))
         return FAILED;
     *handle = work->libraries[library];
     return DONE;
@@ -75,14 +82,16 @@ TWIN(side_streams) {
     return list;
 }
 
-/* streams.is_side_stream_capturing, for any stream but the work's own. */
+/* streams.is_side_stream_capturing */
 Outcome is_side_stream_capturing(Work *work, ContextRecord *context, bool *capturing) {
-    int64_t handles[LIBRARIES], own = work ? work->stream->value : NO_STREAM;
+    int64_t handles[LIBRARIES];
     Outcome outcome = library_streams(work, context, handles);
     *capturing = false;
-    for (int i = 0; !outcome && !*capturing && i < LIBRARIES; i++)
-        if (handles[i] > CU_STREAM_PER_THREAD && handles[i] != own)
-            outcome = is_capturing(handles[i], capturing);
+    for (int i = 0; !outcome && !*capturing && i < LIBRARIES; i++) {
+        if (handles[i] <= CU_STREAM_PER_THREAD) continue;
+        outcome = is_capturing(handles[i], capturing);
+        if (work && handles[i] == work->stream->value) work->is_uncaptured = !*capturing;
+    }
     return outcome;
 }
 

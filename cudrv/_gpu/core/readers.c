@@ -94,6 +94,8 @@ static Outcome read_table(Work *work, ContextRecord *context, const ExchangeTabl
         if (table->current_stream(DLPACK_CUDA, tensor.device_id, &work->table_stream))
             return leave_to_python();
         work->table = table;
+        if (array->is_tensor && work->table_stream != CU_STREAM_LEGACY)
+            work->libraries[TORCH] = work->table_stream;
     }
     array->operand.stream = work->table_stream;
     array->operand.is_current = true;

@@ -18,7 +18,8 @@ stream_getters: dict[str, tuple[object, _Getter, object]] = {}
 """By a library's name, its module, a function that gives its current stream, and a shortcut for C.
 
 The function takes a device, and returns a handle or an object whose `ptr` is one. The shortcut is
-DLPack's exchange table, or the globals of a `torch.cuda` that has not started, or `None`.
+PyTorch's DLPack exchange table, the globals of a `torch.cuda` that has not started, the capsule of
+CuPy's own C function, or `None`.
 """
 
 
@@ -44,7 +45,8 @@ def _cupy_getter(cupy: Any) -> tuple[_Getter, object]:
         getter(0)
     except RuntimeError:  # Its CUDA runtime cannot start, which must not stop cudrv.
         return lambda _: NO_STREAM, None
-    return getter, None
+    backend = sys.modules.get("cupy_backends.cuda.stream")
+    return getter, getattr(backend, "__pyx_capi__", {}).get("get_stream_ptr")
 
 
 _FINDERS = {"torch": _torch_getter, "cupy": _cupy_getter}

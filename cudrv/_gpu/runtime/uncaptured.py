@@ -10,7 +10,7 @@ from threading import get_ident, local
 from cudrv._gpu.core import core
 from cudrv._gpu.runtime.context_state import ContextState
 from cudrv._gpu.runtime.foreign_graphs import capture_of
-from cudrv._gpu.runtime.libraries import NO_STREAM, side_streams
+from cudrv._gpu.runtime.libraries import side_streams
 from cudrv._gpu.runtime.ordering import (
     Allocation,
     Borrowed,
@@ -95,10 +95,10 @@ class _LibraryCapture(core.Capture):
             self._uncaptured.add_writes(self._uncaptured.among(operands))
 
 
-def _library_captures(context: ContextState, but: int = NO_STREAM) -> list[int]:
+def _library_captures(context: ContextState) -> list[int]:
     """The ids of the captures that the libraries, and not cudrv, have on their current streams."""
     handles = side_streams(context)
-    ours = handles and [but, *(each.origin.value for each in open_captures[:] if each.is_here())]
+    ours = handles and [each.origin.value for each in open_captures[:] if each.is_here()]
     return [found[0] for each in handles if each not in ours and (found := capture_of(each))]
 
 
@@ -106,13 +106,12 @@ def _watched() -> list[_LibraryCapture]:
     return [each for each in open_captures[:] if isinstance(each, _LibraryCapture)]
 
 
-def watch_library_captures(context: ContextState, but: int = NO_STREAM) -> None:
-    """Begin to check this thread's work if a library is capturing a stream other than `but`.
+def watch_library_captures(context: ContextState) -> None:
+    """Begin to check this thread's work if a library is capturing.
 
-    Work on the captured stream need not ask, since later work on its arrays joins the capture. An
-    allocation asks first, so that it counts as made in the block.
+    All work asks, and so does an allocation, so that it counts as made in the block.
     """
-    for capture_id in _library_captures(context, but):
+    for capture_id in _library_captures(context):
         if all((each.thread, each.capture_id) != (get_ident(), capture_id) for each in _watched()):
             forget_ended_captures()
             open_captures.append(_LibraryCapture(context, capture_id))

@@ -23,7 +23,7 @@ def watched(stream: StreamState) -> list[Operand]:
 
 def check_captures(stream: StreamState, operands: Sequence[Operand]) -> None:
     """Raise if a capture, ours or a library's, refuses this work."""
-    watch_library_captures(stream.context, but=stream.value)
+    watch_library_captures(stream.context)
     for capture in open_captures[:]:
         capture.check_work(stream, operands)
 
