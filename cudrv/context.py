@@ -10,11 +10,10 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self, Unpack
 
 from cudrv._gpu.core import accelerated
-from cudrv._gpu.interop.arrays import adopt_rules, is_foreign
 from cudrv._gpu.interop.streams import AnyStream, resolve_stream
 from cudrv._gpu.memory import exports, pinned, pool
 from cudrv._gpu.memory.elements import HostArray, Shape, checked_shape, element_of
-from cudrv._gpu.memory.host_regions import add_region, wrapped
+from cudrv._gpu.memory.host_regions import add_region
 from cudrv._gpu.memory.pinned import PinnedRegion
 from cudrv._gpu.runtime.calls import call_in
 from cudrv._gpu.runtime.checks import expect, integer, member, member_or_number
@@ -287,9 +286,9 @@ class Context(Resource[ContextState]):
         """Wrap device memory that other code allocated in a `DeviceArray`, which never frees it.
 
         The array keeps `owner` alive until the work on it has finished, and is ordered with other
-        wrappers of the same addresses. If the memory is an array's, pass that as `owner`. Work on
-        the two is then ordered, and a write follows the owner's rules: autograd sees it, and it is
-        refused for a JAX array.
+        wrappers of the same addresses. If the memory is an array's, pass that as `owner`. Work
+        then waits for the owner's data, and stays ordered with an array of cudrv, PyTorch or CuPy.
+        A write is seen by autograd, and is refused for a JAX array or a read-only one.
         """
         element, ptr = element_of(dtype), integer(ptr, "ptr", 0, 2**63 - 1)
         extents, nbytes = checked_shape(shape, element)
@@ -298,10 +297,9 @@ class Context(Resource[ContextState]):
             whole = owner._live()
             if whole.context is self._live() and 0 <= ptr - whole.ptr <= whole.nbytes - nbytes:
                 return owner._view(extents, element, ptr - owner._ptr)
-        allocation = wrapped(self._live(), ptr, nbytes, owner)
-        if owner is not None and is_foreign(owner):
-            adopt_rules(allocation)
-        return whole_array(allocation, extents, element)
+        from cudrv._gpu.interop.wrapping import wrapped  # Few programs need it.
+
+        return whole_array(wrapped(self._live(), ptr, nbytes, owner), extents, element)
 
     def wrap_stream(self, foreign: AnyStream | int) -> Stream:
         """Wrap another library's stream object, which is kept alive, or a raw `CUstream`.

@@ -80,6 +80,18 @@ def test_a_wrapper_of_a_jax_array_is_only_read(driver, ctx, stream, kernels):
     assert foreign.deletions() == deletions + 1
 
 
+@pytest.mark.parametrize("library", ["JAX", "interface"])
+def test_a_wrapper_waits_for_its_owners_data(driver, ctx, stream, kernels, library):
+    owner, producer = libraries.JaxArray(ctx, ready=False), ctx.default_stream
+    if library == "interface":
+        owner, producer = foreign.InterfaceV3(ctx), foreign.ForeignStream(ctx)
+        foreign.set_current_stream(producer.handle)
+    with driver.hold(producer):
+        kernels.read(ctx.wrap_array(owner.ptr, 8, "float32", owner), on=stream)
+        assert not stream.is_complete()
+    ctx.synchronize()
+
+
 def test_a_structs_written_field_gets_a_new_version(ctx, torch):
     kernels = VariableKernels(ctx)
     flag, out = (torch.Tensor(ctx, dtype="int32") for _ in range(2))

@@ -123,3 +123,23 @@ def test_jax(ctx):
         "[1. 2. 3. 4.] [ 3.  6.  9. 12.]",
         "[1. 2. 3. 4.]",
     ]
+
+
+@pytest.mark.parametrize("is_per_thread", [0, 1])
+def test_cupys_current_stream_is_the_one_that_it_reports(is_per_thread):
+    script = """
+        import contextlib, cudrv, cupy
+        from tests.support.gates import GpuGates
+
+        ctx = cudrv.Context(0)
+        gates, stream = GpuGates(ctx), ctx.new_stream()
+        cupy.asarray(exported := stream.alloc_zeros(8, "float64"))
+        for scope in (contextlib.nullcontext(), cupy.cuda.Stream(non_blocking=True)):
+            with scope, gates.hold(stream):
+                stream.memset_zeros(exported)
+                assert not cupy.cuda.get_current_stream().done
+            ctx.synchronize()
+    """
+    pytest.importorskip("cupy")
+    environment = {"CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": str(is_per_thread)}
+    run_script(script, driver="real", env=environment)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cudrv.driver import checked, ffi
+from tests.support.foreign import Memory
 from tests.support.variable_kernels import ONE_THREAD, VariableKernels
 
 
@@ -194,3 +195,27 @@ def test_a_graph_leaves_a_flag_between_its_writes_free(ctx, stream, waits, pinne
     assert [waits(graph.launch, write(index)) for index in range(4)] == [True, False, True, False]
     graph.kernels[0].set_arg(0, pinned[3:])
     assert [waits(graph.launch, write(index)) for index in range(4)] == [False, False, True, True]
+
+
+def test_wrappers_of_separate_allocations_never_wait(ctx, kernels, waits):
+    blocks = sorted((Memory(ctx) for _ in range(40)), key=lambda block: block.ptr)
+    wrappers = [ctx.wrap_array(block.ptr, 8, "float32") for block in blocks]
+    apart = wrappers.pop(2)
+    assert not waits(
+        lambda on: [kernels.write(each, on=on) for each in wrappers],
+        lambda on: kernels.write(apart, on=on),
+    )
+
+
+def test_a_wrapper_of_pinned_memory_is_ordered_as_that_is(ctx, waits, pinned, out):
+    kernels, wrapper = VariableKernels(ctx), ctx.wrap_array(pinned.ctypes.data, 4, "int32")
+
+    def write(on):
+        kernels.set_flag(pinned, on=on)
+
+    assert waits(lambda on: on.memset_zeros(wrapper), write)
+    assert not waits(lambda on: kernels.wait_for_flag(wrapper, out, on=on), write)
+    pinned.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        kernels.set_flag(ctx.wrap_array(pinned.ctypes.data, 4, "int32", pinned))
+    kernels.set_flag(ctx.wrap_array(out.ptr, 1, "int32", pinned))  # This one is not its memory.

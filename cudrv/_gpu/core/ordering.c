@@ -154,9 +154,11 @@ static Outcome check_stream(Work *work, bool may_be_new) {
     int status = 0;
     int64_t id = timeline->stream_id;
     const char *call = "cuStreamIsCapturing";
-    int code;
+    int code = 0;
+    if (work->is_uncaptured && !may_be_new) return DONE;
     Py_BEGIN_ALLOW_THREADS;
-    if (!(code = driver.cuStreamIsCapturing(timeline->value, &status)) && !status && may_be_new) {
+    if (!work->is_uncaptured) code = driver.cuStreamIsCapturing(timeline->value, &status);
+    if (!code && !status && may_be_new) {
         call = "cuStreamGetId";
         code = driver.cuStreamGetId(timeline->value, &id);
     }

@@ -135,8 +135,9 @@ class Allocation:
     `capacity` is its size in the pool, and 0 for any other memory, which lasts as long as `owner`.
     `allocated_on` allocated it in the epoch `allocated_epoch`. Page-locked memory is at `ptr` on
     the host and at `device_ptr` on a device. Another library or its graph may be using memory that
-    is `exported`. Wrappers of raw addresses may overlap, so they also note their uses on an `alias`
-    that they share. The `lender` of one describes its owner, if that is a tensor or read-only.
+    is `exported`. Wrappers of raw addresses may overlap, so they also note their uses on an
+    `alias`, which stands for all of that memory. The `lender` of one describes its owner, if that
+    is a tensor or read-only.
     """
 
     is_armed: ClassVar[bool] = True  # On the class, because globals may be gone at shutdown.

@@ -50,8 +50,8 @@ static Outcome check_tensor(PyObject *value, int64_t stop) {
     const TensorLayout *at = (const TensorLayout *)PyBytes_AsString(shared.tensor_layout);
     const uint64_t *impl = ((const uint64_t **)value)[at->impl];
     const uint64_t *storage = (const uint64_t *)(uintptr_t)impl[at->storage];
-    bool reaches = storage && storage[at->data] &&
-                   (uint64_t)stop <= storage[at->data] + storage[at->nbytes];
+    bool reaches =
+        storage && storage[at->data] && (uint64_t)stop <= storage[at->data] + storage[at->nbytes];
     return reaches && !(impl[at->keys] & at->negative_bit) ? DONE : NEEDS_PYTHON;
 }
 

@@ -10,10 +10,10 @@ from cudrv._gpu.core import core
 from cudrv._gpu.interop import dlpack
 from cudrv._gpu.interop.array_view import ArrayView
 from cudrv._gpu.interop.readers import Reader, reader_for
-from cudrv._gpu.interop.tensors import is_tensor, storage_reaches
+from cudrv._gpu.interop.tensors import storage_reaches
 from cudrv._gpu.memory.host_regions import address_info
 from cudrv._gpu.runtime.context_state import ContextState, primary_context
-from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE, Allocation, Borrowed, Operand
+from cudrv._gpu.runtime.ordering import NOT_ON_DEVICE, Borrowed, Operand
 from cudrv._gpu.runtime.stream_state import StreamState
 
 UNREADABLE = TypeError, ValueError, BufferError, RuntimeError
@@ -98,19 +98,6 @@ def read_own(array: core.View) -> ArrayView:
     read_only = memory.lender is not None and memory.lender.is_read_only
     fields = memory, ptr, nbytes, array._shape, array._strides, array._element, ordinal, read_only
     return tuple.__new__(ArrayView, fields)  # The constructor would cost as much again.
-
-
-def adopt_rules(wrapper: Allocation) -> None:
-    """Make the wrapper of a raw address follow the rules of its owner, another library's array."""
-    wrapper.exported, owner = True, wrapper.owner
-    try:
-        array = read_array(owner, wrapper.context, None)
-    except UNREADABLE:  # It need only keep the memory alive.
-        return
-    if array.is_read_only or is_tensor(owner):
-        wrapper.lender = wrapper.owner = array  # Its capsule keeps JAX from donating the buffer.
-        # An export is let go only in a later batch, and JAX has no current stream to follow.
-        wrapper.exported = is_tensor(owner) or array.memory.is_current  # type: ignore[union-attr]
 
 
 def device_array(source: Any, needed_by: str) -> tuple[ArrayView, ContextState]:

@@ -234,7 +234,7 @@ def _unordered(operands: Sequence[Operand]) -> list[Operand]:
     memory, start, stop, writes = operands[0]
     if isinstance(memory, Borrowed):
         return [operands[0]]
-    if memory.kind in ("pinned", "global"):
+    if memory.kind in ("pinned", "global") or (memory.kind == "wrapped" and memory.device_ptr):
         return [(held(memory)[0], start, stop, writes)]
     return [*operands]
 

@@ -33,6 +33,7 @@ _ASKED = ffi.new(
         lib.CU_POINTER_ATTRIBUTE_CONTEXT,
         lib.CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
         lib.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        lib.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
     ],
 )
 
@@ -44,6 +45,7 @@ class AddressInfo(NamedTuple):
     on_device: bool
     device_pointer: int
     ordinal: int
+    range_start: int
 
 
 class Mapped(NamedTuple):
@@ -70,34 +72,14 @@ def host_address(array: HostArray) -> int:
 
 def address_info(context: ContextState, address: int) -> AddressInfo | None:
     """What the driver knows of an address: `None` for pageable memory."""
-    answers = ffi.new("uint64_t[4]")  # CUDA's hosts are little-endian, so narrower ones fit.
-    places = [answers, answers + 1, answers + 2, answers + 3]
+    answers = ffi.new("uint64_t[5]")  # CUDA's hosts are little-endian, so narrower ones fit.
+    places = [answers, answers + 1, answers + 2, answers + 3, answers + 4]
     with context.current():
         checked.cuPointerGetAttributes(len(_ASKED), _ASKED, places, address)
-    memory_type, owner, device_pointer, ordinal = answers
+    memory_type, owner, *rest = answers
     if not memory_type:
         return None
-    return AddressInfo(owner, memory_type != lib.CU_MEMORYTYPE_HOST, device_pointer, ordinal)
-
-
-def wrapped(context: ContextState, ptr: int, nbytes: int, owner: object) -> Allocation:
-    """An allocation for someone else's memory, if the driver knows both of its ends."""
-    for address in (ptr, ptr + nbytes - 1) if nbytes else ():
-        info = address_info(context, address)
-        if info is None:
-            end = "first" if address == ptr else "last"
-            raise ValueError(
-                f"The {end} of the {nbytes:,} bytes at {ptr:#x} is not in memory that the GPU can "
-                "reach. Check the address, the shape and the dtype, and map the memory first."
-            )
-        if info.on_device and info.ordinal != context.ordinal:
-            raise ValueError(
-                f"The memory at {ptr:#x} is on device {info.ordinal}, not {context.ordinal}. Wrap "
-                f"it with cudrv.Context({info.ordinal})."
-            )
-    allocation = Allocation(context, ptr, nbytes, "wrapped", owner)
-    allocation.alias = default_stream(context).all_wrapped
-    return allocation
+    return AddressInfo(owner, memory_type != lib.CU_MEMORYTYPE_HOST, *rest)
 
 
 def add_region(allocation: Allocation, device_ptr: int) -> Allocation:

@@ -46,8 +46,7 @@ class StreamState(core.StreamRecord, Finalised):
 
     The default stream's state also keeps alive the states that have no other owner: each thread's
     per-thread stream in `per_thread`, and the most recently used foreign streams in `passed`.
-    Its `others_pinned` has the uses of all the pinned memory that is not cudrv's, and `all_wrapped`
-    those of all the results of `wrap_array`.
+    Its `others_pinned` has the uses of all the pinned memory that is not cudrv's.
 
     A dropped stream of ours is kept for reuse, unless its handle was given out.
     """
@@ -75,7 +74,6 @@ class StreamState(core.StreamRecord, Finalised):
             self.per_thread = threading.local()
             self.passed: deque[StreamState] = deque(maxlen=_MAX_PASSED)
             self.others_pinned = core.Allocation(context, 0, 0, "none", None)
-            self.all_wrapped = core.Allocation(context, 0, 0, "none", None)
         else:
             context.has_many_streams = True
 
