@@ -51,14 +51,16 @@ def handles_from_another_process():
 
 
 @contextlib.contextmanager
-def _meanwhile(action):
-    """Have `action(wait)` stay in `wait` for the length of the block."""
+def _meanwhile(action, only_queues=False):
+    """Have `action(wait)` stay in `wait` for the length of the block, or queue a call that does."""
     began, ended = threading.Event(), threading.Event()
     thread = threading.Thread(target=action, args=(lambda: (began.set(), ended.wait()),))
     thread.start()
     try:
         if not began.wait(20):
             raise TimeoutError("The other thread did not start its work.")
+        if only_queues:  # Or the rest of its call would count as the block's.
+            thread.join()
         yield
     finally:
         ended.set()
@@ -77,7 +79,7 @@ def capture_on_another_thread(stream):
 
 def running_host_function(stream):
     """A block during which a host function runs on `stream`."""
-    return _meanwhile(stream.launch_host_function)
+    return _meanwhile(stream.launch_host_function, only_queues=True)
 
 
 @contextlib.contextmanager

@@ -51,7 +51,8 @@ def test_blocks_do_not_pile_up_on_a_stream_that_only_consumes(driver, stream, ot
     assert driver.live().get("pool_memory", 0) == before
 
 
-def test_a_burst_of_spare_blocks_goes_back_when_another_size_is_needed(driver, stream):
+def test_a_burst_of_spare_blocks_goes_back_when_another_size_is_needed(driver, ctx, stream):
+    gc.collect(), ctx.trim_memory()  # An earlier test's garbage could go to this stream's cache.
     before = driver.live().get("pool_memory", 0)
     burst = [stream.alloc(4 * MIB, "uint8") for _ in range(40)]
     del burst
