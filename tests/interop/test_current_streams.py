@@ -424,3 +424,17 @@ def test_the_timer_waits_for_every_stream_that_the_work_uses(driver, ctx, kernel
 
     cudrv.time_call(ctx, call, samples=1)
     assert other.is_complete()
+
+
+@pytest.mark.c_core
+def test_pytorch_is_asked_in_c_and_only_once_it_has_started(driver, ctx, kernels, monkeypatch):
+    torch, side = libraries.model_torch(monkeypatch), ForeignStream(ctx)
+    set_current_stream(side.handle)
+    torch.cuda._initialized, torch.cuda.is_initialized = False, lambda: torch.cuda._initialized
+    kernels.write(None), kernels.write(None)
+    torch.cuda._initialized, asked = True, []
+    torch._C._cuda_getCurrentRawStream = lambda _: asked.append(True) or side.handle
+    for _ in range(10):
+        kernels.write(None)
+    assert [each.stream for each in driver.launches] == [0, 0] + [side.handle] * 10
+    assert len(asked) == 2

@@ -36,6 +36,8 @@ def suits_compute_sanitizer(item):
         return False  # The sanitizer runs one kernel at a time, so a dependent cannot start early.
     if item.name.startswith("test_the_control_with_a_bare_address"):
         return False  # It needs a freed block to be reused, which cudrv turns off here.
+    if item.name.startswith("test_the_sets_are_disjoint"):
+        return False  # Under the sanitizer, a green stream's kernels run on more multiprocessors.
     if "hold" in item.fixturenames or "no_volatile_read" in item.name:
         return False  # One kernel runs at a time, so one that waits for another would never end.
     source = inspect.getsource(item.function)

@@ -2,51 +2,77 @@
 #include "core.h"
 #include "dlpack.h"
 
-/* Whether a shortcut in libraries.stream_getters has the answer. Every launch asks. */
-static bool take_shortcut(int library, PyObject *shortcut, int64_t ordinal, int64_t *handle) {
-    if (PyDict_CheckExact(shortcut)) {
-        PyObject *has_started = dict_item(shortcut, names._initialized);
-        Py_XDECREF(has_started);
-        return has_started == Py_False;
-    }
-    if (!PyCapsule_CheckExact(shortcut)) return false;
-    bool has_answer;
-    if (library == TORCH) {
-        const ExchangeTable *table = PyCapsule_GetPointer(shortcut, "dlpack_exchange_api");
-        has_answer = table && table->major == 1 && table->current_stream &&
-                     !table->current_stream(DLPACK_CUDA, (int32_t)ordinal, handle);
-    } else { /* Cython names the capsule after the function's type. */
-        intptr_t (*ask)(int) =
-            (intptr_t (*)(int))(uintptr_t)PyCapsule_GetPointer(shortcut, "intptr_t (int)");
-        has_answer = ask && (*handle = ask((int)ordinal), !PyErr_Occurred());
-    }
-    if (!has_answer) PyErr_Clear();
-    return has_answer;
+/* Each library's C function for its current stream, and the module that has it. Every launch asks,
+ * so it is kept here rather than looked up. */
+static struct {
+    PyObject *module;
+    void *function;
+} natives[LIBRARIES];
+
+/* Keep the function in a capsule from libraries.stream_getters, if it is of the known kind. */
+static void learn_native(int library, PyObject *module, PyObject *capsule) {
+    /* Cython names a capsule after its function's type. */
+    void *found =
+        PyCapsule_GetPointer(capsule, library == TORCH ? "dlpack_exchange_api" : "intptr_t (int)");
+    const ExchangeTable *table = library == TORCH ? found : NULL;
+    if (table) found = table->major == 1 ? (void *)(uintptr_t)table->current_stream : NULL;
+    PyErr_Clear();
+    if (!found) return;
+    PyObject *before = natives[library].module;
+    natives[library].module = NEW(module);
+    natives[library].function = found;
+    Py_XDECREF(before);
 }
 
-static Outcome ask_library(PyObject *name, PyObject *getter, int64_t ordinal, int64_t *handle) {
-    PyObject *index = PyLong_FromLongLong(ordinal), *answer = NULL;
-    if (index) answer = getter ? CALL(getter, index) : CALL(shared.library_stream, name, index);
+static bool ask_natively(int library, int64_t ordinal, int64_t *handle) {
+    uintptr_t function = (uintptr_t)natives[library].function;
+    bool failed;
+    if (library == TORCH) {
+        failed =
+            ((int (*)(int32_t, int32_t, int64_t *))function)(DLPACK_CUDA, (int32_t)ordinal, handle);
+    } else {
+        *handle = ((intptr_t (*)(int))function)((int)ordinal);
+        failed = PyErr_Occurred();
+    }
+    if (failed) PyErr_Clear(); /* Python will meet it again. */
+    return !failed;
+}
+
+static bool has_not_started(PyObject *shortcut) {
+    PyObject *flag = PyDict_CheckExact(shortcut) ? dict_item(shortcut, names._initialized) : NULL;
+    Py_XDECREF(flag);
+    return flag == Py_False;
+}
+
+static Outcome ask_in_python(int library, PyObject *name, PyObject *module, int64_t ordinal,
+                             int64_t *handle) {
+    PyObject *known = dict_item(shared.stream_getters, name), *answer = NULL;
+    if (known && PyTuple_GetItem(known, 0) != module) Py_CLEAR(known);
+    PyObject *shortcut = known ? PyTuple_GetItem(known, 2) : Py_None;
+    if (PyCapsule_CheckExact(shortcut)) learn_native(library, module, shortcut);
+    PyObject *index = has_not_started(shortcut) ? NULL : PyLong_FromLongLong(ordinal);
+    if (index)
+        answer = known ? CALL(PyTuple_GetItem(known, 1), index)
+                       : CALL(shared.library_stream, name, index);
+    *handle = NO_STREAM;
     bool is_number = as_number(answer, handle) || number_attribute(answer, names.ptr, handle);
+    Py_XDECREF(known);
     Py_XDECREF(index);
     Py_XDECREF(answer);
     return is_number || !PyErr_Occurred() ? DONE : FAILED;
 }
 
+/* libraries.library_stream */
 static Outcome library_stream(int library, int64_t ordinal, int64_t *handle) {
     PyObject *name = library == TORCH ? names.torch : names.cupy;
     PyObject *module = dict_item(shared.modules, name);
     *handle = NO_STREAM;
     if (!module) return DONE;
-    PyObject *known = dict_item(shared.stream_getters, name);
-    Outcome outcome = DONE;
-    if (!known || PyTuple_GetItem(known, 0) != module)
-        outcome = ask_library(name, NULL, ordinal, handle);
-    else if (!take_shortcut(library, PyTuple_GetItem(known, 2), ordinal, handle))
-        outcome = ask_library(name, PyTuple_GetItem(known, 1), ordinal, handle);
+    Outcome outcome = module == natives[library].module && ask_natively(library, ordinal, handle)
+                          ? DONE
+                          : ask_in_python(library, name, module, ordinal, handle);
     if (*handle == CU_STREAM_LEGACY) *handle = 0;
     Py_DECREF(module);
-    Py_XDECREF(known);
     return outcome;
 }
 
