@@ -60,7 +60,7 @@ def holds_its_values(tensor: Any, stop: int) -> bool:
 
 
 def find_layout(tensor: Any) -> bytes | None:
-    """Where the C core can make those tests itself, since calls would slow a launch by a third.
+    """Where the C core can make those tests itself, since calls would slow each launch.
 
     It is the `TensorLayout` of readers.c, or `None` if this PyTorch does not show its fields. Each
     field is found by its value.

@@ -28,7 +28,7 @@ def _torch_getter(torch: Any) -> tuple[_Getter, object]:
     if not cuda.is_initialized():  # Asking it for a stream would create a context.
         return partial(_ask_torch_once_started, cuda), vars(cuda)
     raw: _Getter | None = getattr(getattr(torch, "_C", None), "_cuda_getCurrentRawStream", None)
-    table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    table = getattr(getattr(torch, "Tensor", None), "__dlpack_c_exchange_api__", None)
     return raw or (lambda ordinal: cuda.current_stream(ordinal).cuda_stream), table
 
 
