@@ -53,11 +53,13 @@ soak: launcher
 	$(BIN)/python -m pytest --require-gpu -m soak --numprocesses=14 -rP tests/stress/test_soak_on_gpu.py
 
 # The GPU tests under compute-sanitizer's memory checker, which comes with the CUDA toolkit.
-# They run serially: the sanitizer takes seconds to attach to each process, one after another.
+# They run serially: the sanitizer takes seconds to attach to each process, one after another. For
+# that reason the stress tests come first, or theirs would wait behind every run of a compiler.
 # Its host backtraces would keep the Python frames of every launch, and their arrays, alive.
 test-gpu-sanitized: launcher
 	compute-sanitizer --error-exitcode=1 --target-processes=all \
-		--show-backtrace=device $(SERIAL_PYTEST) --require-gpu --compute-sanitizer $(GPU_TESTS)
+		--show-backtrace=device $(SERIAL_PYTEST) --require-gpu --compute-sanitizer \
+		$(filter tests/stress/%,$(GPU_TESTS)) $(filter-out tests/stress/%,$(GPU_TESTS))
 
 # The GPU tests, the manual and the examples under bounds checking, which must raise no false alarm.
 # tests/support/bounds_checking.py says which tests cannot apply, and why.
