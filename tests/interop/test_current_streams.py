@@ -246,6 +246,10 @@ def test_what_would_break_a_foreign_capture_is_refused(ctx, kernels, stream, the
         assert x.__cuda_array_interface__["data"][0] == x.ptr
 
 
+def write_with_a_kernel(stream, array):
+    Kernels(stream.context).write(array, on=stream)
+
+
 def write_in_a_block(stream, array):
     with stream.using(array):
         checked.cuMemsetD8Async(array.ptr, 0, array.nbytes, stream.handle)
@@ -258,7 +262,7 @@ def write_in_a_block(stream, array):
         lambda on, x: on.context.default_stream.fill(x[:2], 1),
         lambda on, x: on.memcpy_htod(np.ones(8, "float32"), x),
         lambda on, x: on.memcpy_dtod(x[:4], x[4:]),
-        lambda on, x: Kernels(on.context).write(x, on=on),
+        write_with_a_kernel,
         write_in_a_block,
     ],
 )
@@ -272,7 +276,8 @@ def test_a_write_is_not_left_out_of_a_foreign_capture(driver, kernels, stream, t
         kernels.write(table)
     with theirs.capture():
         kernels.write(x)
-    assert sum(each.captured for each in driver.launches) == 2
+    left_out = [False, False] if write is write_with_a_kernel else []
+    assert [each.captured for each in driver.launches] == [*left_out, True, True]
 
 
 def test_an_array_that_was_written_beside_a_foreign_capture_is_not_kept(

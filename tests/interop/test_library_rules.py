@@ -118,8 +118,8 @@ def test_a_read_only_wrapper_is_only_ever_an_input(driver, ctx, kernels, torch):
     ("change", "words"),
     [
         ({"is_negated": True}, "lazy"),
-        ({"storage_bytes": 0, "ptr": 4096}, "resized"),
-        ({"storage_bytes": 28}, "resized"),
+        ({"storage_bytes": 0, "ptr": 4096}, "resized to less than it needs"),
+        ({"storage_bytes": 28}, "resized to less than it needs"),
     ],
 )
 def test_a_tensor_whose_memory_lacks_its_values(driver, ctx, kernels, torch, change, words):

@@ -22,6 +22,10 @@ CASES = [
         {"cluster_dim": 2, "cooperative": True, "priority": -1},
         {"cluster_dimension": (2, 1, 1), "cooperative": 1, "priority": -1},
     ),
+    (
+        {"cluster_dim": 2, "programmatic_dependent": True, "priority": -1},
+        {"cluster_dimension": (2, 1, 1), "programmatic_stream_serialization": 1, "priority": -1},
+    ),
 ]
 each_case = pytest.mark.parametrize(
     ("options", "attributes"), CASES, ids=[str(c[0]) for c in CASES]
