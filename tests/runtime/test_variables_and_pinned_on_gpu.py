@@ -166,3 +166,25 @@ def test_two_wrappers_of_one_address_are_ordered(ctx, real_kernels, hold, stream
         real_kernels.fill(ctx.wrap_array(memory.ptr, N, "float32"), 3, on=stream)
         real_kernels.twice(out, ctx.wrap_array(memory.ptr, N, "float32", [memory]), on=other)
     assert (out.numpy() == 6).all()
+
+
+def test_a_wrapper_of_a_read_only_array_is_only_read(ctx, real_kernels, stream):
+    pinned, out = ctx.alloc_pinned(N, "float32"), stream.alloc_zeros(N, "float32")
+    pinned[:], pinned.flags.writeable = 3, False
+    wrapper = ctx.wrap_array(pinned.ctypes.data, N, "float32", pinned)
+    with pytest.raises(ValueError, match="read-only"):
+        real_kernels.fill(wrapper, 1)
+    real_kernels.twice(out, wrapper)
+    assert (out.numpy() == 6).all()
+
+
+def test_a_host_functions_exception_is_raised_through_two_joins(ctx, stream, other):
+    earlier, last = stream.fork(), ctx.new_stream()
+    stream.launch_host_function({}.pop, "upstream")
+    other.join(stream), last.join(other)
+    while not last.is_complete():
+        pass
+    earlier.synchronize()
+    with pytest.raises(KeyError, match="upstream"):
+        last.synchronize()
+    stream.synchronize()
